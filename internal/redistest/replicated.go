@@ -1,0 +1,53 @@
+package redistest
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"testing"
+)
+
+// Replicated is a primary with replicas, and nothing that fails over by
+// itself. Its Backend connects to the server that began as the primary.
+type Replicated struct {
+	*Backend
+	Primary  *Server
+	Replicas []*Server
+}
+
+// NewReplicated starts a primary and n replicas, and returns once they are in step.
+func NewReplicated(t testing.TB, n int, config ...string) *Replicated {
+	t.Helper()
+	primary := NewServer(t, config...)
+	r := &Replicated{Backend: primary.Backend, Primary: primary}
+	for range n {
+		follow := fmt.Sprintf("replicaof %s %d", loopback, primary.port)
+		r.Replicas = append(r.Replicas, NewServer(t, append(slices.Clone(config), follow)...))
+	}
+	for _, replica := range r.Replicas {
+		replica.AwaitFollowing(t, primary)
+	}
+	return r
+}
+
+// Promote makes a replica a primary. The old primary is not told.
+func (s *Server) Promote(t testing.TB) {
+	t.Helper()
+	s.Do(t, "replicaof", "no", "one")
+}
+
+// Follow makes the server a replica of primary, and waits until it is in step.
+func (s *Server) Follow(t testing.TB, primary *Server) {
+	t.Helper()
+	s.Do(t, "replicaof", loopback, primary.port)
+	s.AwaitFollowing(t, primary)
+}
+
+// AwaitFollowing waits until both ends say that the server replicates primary.
+func (s *Server) AwaitFollowing(t testing.TB, primary *Server) {
+	t.Helper()
+	Eventually(t, func() error {
+		return primary.says("port="+strconv.Itoa(s.port)+",state=online", "info", "replication")
+	})
+	Eventually(t, func() error { return s.says("master_link_status:up", "info", "replication") })
+}

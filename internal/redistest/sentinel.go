@@ -1,0 +1,120 @@
+package redistest
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// Sentinel is a primary and two replicas watched by three sentinels, which
+// replace a primary that has been silent for a second.
+type Sentinel struct {
+	*Backend
+	Nodes     []*Server // the first began as the primary
+	Sentinels []*Server
+}
+
+// NewSentinel starts a group. The config is for its data nodes.
+func NewSentinel(t testing.TB, config ...string) *Sentinel {
+	t.Helper()
+	r := NewReplicated(t, 2, config...)
+	g := &Sentinel{
+		Nodes:     append([]*Server{r.Primary}, r.Replicas...),
+		Sentinels: []*Server{reserve(t), reserve(t), reserve(t)},
+	}
+	g.Backend = &Backend{KindSentinel, addrs(g.Sentinels)}
+	for _, s := range g.Sentinels {
+		lines := []string{
+			fmt.Sprintf("sentinel myid %040d", s.port),
+			fmt.Sprintf("sentinel monitor %s %s %d 2", sentinelGroup, loopback, r.Primary.port),
+			fmt.Sprintf("sentinel down-after-milliseconds %s 1000", sentinelGroup),
+			fmt.Sprintf("sentinel failover-timeout %s 3000", sentinelGroup),
+		}
+		// Left to themselves, sentinels take two seconds to find each other.
+		for _, peer := range g.Sentinels {
+			if peer != s {
+				lines = append(lines, fmt.Sprintf("sentinel known-sentinel %s %s %d %040[3]d", sentinelGroup, loopback, peer.port))
+			}
+		}
+		s.launch(t, lines, "--sentinel")
+	}
+	for _, s := range g.Sentinels {
+		Eventually(t, func() error { return seesReplicas(s, len(r.Replicas)) })
+	}
+	return g
+}
+
+func seesReplicas(sentinel *Server, want int) error {
+	cmd := redis.NewMapStringStringSliceCmd(context.Background(), "sentinel", "replicas", sentinelGroup)
+	if err := sentinel.Admin.Process(context.Background(), cmd); err != nil {
+		return err
+	}
+	linked := slices.DeleteFunc(cmd.Val(), func(r map[string]string) bool { return r["master-link-status"] != "ok" })
+	if len(linked) != want {
+		return fmt.Errorf("sentinel %s sees %d replicas, want %d", sentinel.Addr(), len(linked), want)
+	}
+	return nil
+}
+
+// SetDownAfter sets how long a primary may be silent before it is replaced.
+func (g *Sentinel) SetDownAfter(t testing.TB, d time.Duration) {
+	t.Helper()
+	for _, s := range g.Sentinels {
+		s.Do(t, "sentinel", "set", sentinelGroup, "down-after-milliseconds", d.Milliseconds())
+	}
+}
+
+// Primary waits until the running sentinels agree on a running primary.
+func (g *Sentinel) Primary(t testing.TB) *Server {
+	t.Helper()
+	return g.AwaitFailover(t, nil)
+}
+
+// AwaitFailover is Primary for a primary other than old.
+func (g *Sentinel) AwaitFailover(t testing.TB, old *Server) (primary *Server) {
+	t.Helper()
+	Eventually(t, func() (err error) {
+		if primary, err = g.agreed(); err == nil && (primary == old || !primary.Running()) {
+			return fmt.Errorf("%s is still the primary", primary.Addr())
+		}
+		return err
+	})
+	return primary
+}
+
+func (g *Sentinel) agreed() (*Server, error) {
+	var votes []string
+	for _, s := range g.Sentinels {
+		if !s.Running() {
+			continue
+		}
+		addr, err := s.Admin.Do(context.Background(), "sentinel", "get-master-addr-by-name", sentinelGroup).StringSlice()
+		if err != nil {
+			return nil, err
+		}
+		votes = append(votes, net.JoinHostPort(addr[0], addr[1]))
+	}
+	if votes = slices.Compact(votes); len(votes) != 1 {
+		return nil, fmt.Errorf("the sentinels name %v as the primary", votes)
+	}
+	if i := slices.Index(addrs(g.Nodes), votes[0]); i >= 0 {
+		return g.Nodes[i], nil
+	}
+	return nil, errors.New("the primary is a stranger: " + votes[0])
+}
+
+// Failover asks for a manual failover and returns the new primary. The old one
+// stays writable for some seconds. For a crash, Kill the Primary and call
+// AwaitFailover.
+func (g *Sentinel) Failover(t testing.TB) *Server {
+	t.Helper()
+	old := g.Primary(t)
+	Eventually(t, func() error { return g.Sentinels[0].says("OK", "sentinel", "failover", sentinelGroup) })
+	return g.AwaitFailover(t, old)
+}
