@@ -91,7 +91,7 @@ func (c *Cluster) agreed(slot int) (*Server, error) {
 	var votes []string
 	running := c.running()
 	for _, node := range running {
-		ranges, err := node.Admin.ClusterSlots(context.Background()).Result()
+		ranges, err := node.Admin.ClusterSlots(context.Background()).Result() //nolint:staticcheck // Redis 6.2 has no CLUSTER SHARDS
 		if err != nil {
 			return nil, err
 		}

@@ -24,6 +24,7 @@ package redistest
 import (
 	"context"
 	"crypto/rand"
+	"flag"
 	"fmt"
 	"os"
 	"slices"
@@ -43,6 +44,9 @@ const Patience = 30 * time.Second
 // failure if a goroutine was left behind.
 func Main(m *testing.M, opts ...goleak.Option) {
 	redis.SetLogger(silent{})
+	// These tests mostly wait, so more can run at once than there are cores.
+	// The command line is parsed later, and -parallel there still wins.
+	_ = flag.Set("test.parallel", "16")
 	code := m.Run()
 	for _, stop := range slices.Backward(shared.cleanups) {
 		stop()
