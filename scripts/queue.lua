@@ -1,0 +1,93 @@
+-- The queue of waiters: one sorted set that holds three kinds of member.
+--
+--   entry       scored by its arrival, in microseconds
+--   '~'..entry  scored by minus its deadline, which its client keeps renewing
+--   a marker    a single word, scored from 0 up to ARRIVALS
+--
+-- An entry is "owner want pid host". A refusal is "- retry room flags": when to
+-- ask again in ms (0 for no advice), how many permits others may try for, and
+-- 'l' to listen on the primitive's channel, 'p' if the refusal is only a short
+-- pause, 'o' if the queue is open to those who fit.
+
+local ARRIVALS = '100000000000000'
+local QUEUE_MS = '3500' -- outlasts every entry
+local NEVER = math.huge
+
+local purge_budget = 256 -- for the whole batch, so that no backlog can block the server
+
+local function entry_of(owner, want)
+  return owner .. ' ' .. want .. ' ' .. PROCESS
+end
+
+local function parse_entry(entry)
+  return string.match(entry, '^(%S+) (%S+) (.*)$')
+end
+
+local function leave(queue, entry)
+  return call('zrem', queue, entry, '~' .. entry) > 0
+end
+
+-- A waiter keeps the place that it has, or takes one by how long it has waited.
+local function arrival_of(queue, entry, waited)
+  return tonumber(call('zscore', queue, entry) or now + position - waited)
+end
+
+local function join(queue, entry, arrival, stay)
+  if stay ~= '0' then
+    call('zadd', queue, text(arrival), entry, text(-(now + stay * 1000)), '~' .. entry)
+    call('pexpire', queue, QUEUE_MS)
+  end
+end
+
+-- Returns the first live waiter's entry, arrival and deadline; an arrival of
+-- NEVER if there is none, and of 0 if dead ones are still in the way.
+local function first_waiter(queue)
+  while true do
+    local first = call('zrangebyscore', queue, ARRIVALS, '+inf', 'withscores', 'limit', '0', '1')
+    if not first[1] then
+      return nil, NEVER
+    end
+    local deadline = -tonumber(call('zscore', queue, '~' .. first[1]) or 0)
+    if deadline > now then
+      return first[1], tonumber(first[2]), deadline
+    end
+    if purge_budget == 0 then
+      return nil, 0
+    end
+    purge_budget = purge_budget - 1
+    leave(queue, first[1])
+  end
+end
+
+local function live_waiters(queue)
+  return call('zcount', queue, '-inf', text(-now))
+end
+
+-- Sends "token message" to the inbox of an owner's client.
+local function tell(owner, message)
+  local client, token = string.match(owner, '^([^:]+):(%d+)')
+  if client then
+    try('publish', 'redlatch:inbox:' .. client, token .. ' ' .. message)
+  end
+end
+
+local function wake_first(queue)
+  local entry = first_waiter(queue)
+  if entry then
+    tell(entry, 'wake')
+  end
+end
+
+local function marker(queue, name)
+  local score = call('zscore', queue, name)
+  return score and tonumber(score)
+end
+
+local function set_marker(queue, name, value)
+  call('zadd', queue, text(value), name)
+  call('pexpire', queue, QUEUE_MS)
+end
+
+local function refusal(retry, room, flags)
+  return '- ' .. text(math.max(retry, 0)) .. ' ' .. text(math.max(room, 0)) .. ' ' .. flags
+end

@@ -1,0 +1,84 @@
+// Package scripts holds redlatch's Lua and builds the operations that call it.
+//
+// Each script is composed of embedded files: a prelude, the files of one
+// primitive, and a dispatcher that runs a batch of operations exactly once. They
+// run unchanged on Redis 6.2 and later, on Valkey and on miniredis.
+//
+// Programs have no need to import this package, except to audit or preload the
+// scripts with [All]. The rest of it follows the engine and may change with it.
+package scripts
+
+import (
+	"crypto/sha1"
+	"embed"
+	"encoding/hex"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
+
+//go:embed *.lua
+var files embed.FS
+
+// Script is one composed Lua script.
+type Script struct {
+	Name   string
+	Source string
+	SHA    string // as SCRIPT LOAD reports it
+	// DerivesKeys is set if it touches keys that it was not given, which are
+	// always in the slot of those that it was.
+	DerivesKeys bool
+}
+
+var all []*Script
+
+// All returns every script.
+func All() []*Script { return slices.Clone(all) }
+
+// Alone reports for how many milliseconds a primary has had no replicas.
+var Alone = load("alone", "alone")
+
+func load(name string, parts ...string) *Script {
+	var source strings.Builder
+	for _, part := range parts {
+		lua, err := files.ReadFile(part + ".lua")
+		if err != nil {
+			panic(err)
+		}
+		source.Write(lua)
+	}
+	sum := sha1.Sum([]byte(source.String()))
+	s := &Script{Name: name, Source: source.String(), SHA: hex.EncodeToString(sum[:])}
+	all = append(all, s)
+	return s
+}
+
+// compose returns the script that runs batches of the operations in parts.
+func compose(name string, parts ...string) *Script {
+	return load(name, slices.Concat([]string{"prelude"}, parts, []string{"dispatch"})...)
+}
+
+func (s *Script) derivingKeys() *Script {
+	s.DerivesKeys = true
+	return s
+}
+
+// Op is one operation of a batch.
+type Op struct {
+	Script    *Script
+	Verb      string
+	Key, Side string // in one Cluster slot
+	Args      []string
+}
+
+func decimal(n int64) string { return strconv.FormatInt(n, 10) }
+
+// millis rounds up, so that the server never keeps less than was asked for.
+func millis(d time.Duration) string {
+	ms := d.Milliseconds()
+	if d%time.Millisecond > 0 {
+		ms++
+	}
+	return decimal(ms)
+}
