@@ -1,0 +1,31 @@
+package watchdog
+
+import "slices"
+
+// schedule is a heap of leases, the one that is due first on top.
+type schedule []*Lease
+
+func (s schedule) Len() int           { return len(s) }
+func (s schedule) Less(i, j int) bool { return s[i].due() < s[j].due() }
+
+func (s schedule) Swap(i, j int) {
+	s[i], s[j] = s[j], s[i]
+	s[i].index, s[j].index = i, j
+}
+
+func (s *schedule) Push(x any) {
+	l := x.(*Lease)
+	l.index = len(*s)
+	*s = append(*s, l)
+}
+
+func (s *schedule) Pop() any {
+	last := len(*s) - 1
+	l := (*s)[last]
+	l.watched, (*s)[last] = false, nil
+	*s = (*s)[:last]
+	if cap(*s) > 4096 && last < cap(*s)/4 {
+		*s = slices.Clone(*s) // give back the memory of a burst
+	}
+	return l
+}
