@@ -1,0 +1,259 @@
+package batch
+
+import (
+	"slices"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// leg is one attempt at those calls of a flight that go to one server: a
+// pipeline on one connection, with the WAIT that covers them all.
+type leg struct {
+	f      *flight
+	node   *node
+	rdb    redis.UniversalClient
+	copies []callCopy
+	err    error // from finding the server
+
+	deadline int64
+	survey   bool // ask for INFO too
+	acks     int  // ask WAIT for this many, if any
+	info     *redis.Cmd
+	wait     *redis.Cmd
+	sent     time.Time
+}
+
+type callCopy struct {
+	*call
+	withSource bool
+	cmd        *redis.Cmd
+}
+
+// route sorts the flight's open calls by the server that has their keys now.
+func (f *flight) route() []*leg {
+	b := f.q.b
+	var legs []*leg
+	for _, c := range f.calls {
+		rdb, err := b.serverOf(c.requests[0].Key)
+		i := slices.IndexFunc(legs, func(l *leg) bool { return l.rdb == rdb })
+		if i < 0 {
+			i, legs = len(legs), append(legs, &leg{f: f, rdb: rdb, err: err})
+		}
+		legs[i].copies = append(legs[i].copies, callCopy{call: c})
+		if err != nil {
+			break // each lookup would wait for the same dead nodes
+		}
+	}
+	return legs
+}
+
+func (b *Batcher) serverOf(key string) (redis.UniversalClient, error) {
+	if b.cluster == nil {
+		return b.rdb, nil
+	}
+	primary, err := b.cluster.MasterForKey(b.ctx, key)
+	if err != nil {
+		return nil, err
+	}
+	b.mapped.Store(true)
+	return primary, nil
+}
+
+// prepare drops the calls that are done, and decides what to send with the rest.
+func (l *leg) prepare() {
+	b := l.f.q.b
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	l.copies = slices.DeleteFunc(l.copies, func(c callCopy) bool { return c.done })
+	l.node, l.sent = b.nodeOf(l.rdb), time.Now()
+	l.deadline = l.node.clock.at(l.f.began.Add(b.life))
+	l.survey = l.node.wantsSurvey(l.sent)
+	for i, c := range l.copies {
+		l.copies[i].withSource = c.call.withSource
+		c.unanswered++
+		if c.confirmed && l.deadline != 0 {
+			l.acks, _ = l.node.acksNeeded(b.Acks, l.sent)
+		}
+	}
+}
+
+func (l *leg) send() {
+	l.prepare()
+	if l.err != nil || len(l.copies) == 0 {
+		return
+	}
+	b := l.f.q.b
+	cmds := make([]redis.Cmder, 0, len(l.copies)+2)
+	for i := range l.copies {
+		c := &l.copies[i]
+		c.cmd = c.command(b.ctx, b, l.deadline, c.withSource)
+		cmds = append(cmds, unretried{c.cmd})
+	}
+	if l.acks > 0 {
+		l.wait = redis.NewCmd(b.ctx, "wait", l.acks, b.ackTimeout(l.rdb).Milliseconds())
+		cmds = append(cmds, unretried{l.wait})
+	}
+	if l.survey {
+		l.info = redis.NewCmd(b.ctx, "info")
+		cmds = append(cmds, unretried{l.info})
+	}
+
+	// Each command keeps its own error, unless a hook stopped it short of the server.
+	var err error
+	if len(cmds) == 1 {
+		err = l.rdb.Process(b.ctx, cmds[0])
+	} else {
+		pipe := l.rdb.Pipeline()
+		_ = pipe.BatchProcess(b.ctx, cmds...) // only queues them
+		_, err = pipe.Exec(b.ctx)
+	}
+	for _, c := range l.copies {
+		if c.cmd.Err() == nil && c.cmd.Val() == nil {
+			c.cmd.SetErr(unreachable(err))
+		}
+	}
+	if l.info != nil {
+		b.surveyed(l)
+	}
+}
+
+// ackTimeout is well within the read timeout, which WAIT must not run into.
+func (b *Batcher) ackTimeout(rdb redis.UniversalClient) time.Duration {
+	timeout := min(time.Second, b.Lease/4)
+	if client, ok := rdb.(*redis.Client); ok && client.Options().ReadTimeout > 0 {
+		timeout = min(timeout, client.Options().ReadTimeout/2)
+	}
+	return max(timeout, time.Millisecond)
+}
+
+// landing is what land has decided under the lock, to be acted on outside it.
+type landing struct {
+	deliveries []func()
+	trouble    error // the server is unwell
+	wait       bool
+}
+
+// land acts on the replies, and reports whether to wait before another attempt.
+func (l *leg) land() (wait bool) {
+	q, b := l.f.q, l.f.q.b
+	var out landing
+	now := time.Now()
+
+	b.mu.Lock()
+	for _, c := range l.copies {
+		switch {
+		case l.err != nil:
+			c.unanswered--
+			out.trouble, out.wait = l.err, true
+		case c.cmd.Err() != nil:
+			l.refused(c, c.cmd.Err(), &out)
+		default:
+			l.answered(c.call, decode(c.cmd.Val()), now, &out)
+		}
+	}
+	if out.trouble != nil {
+		q.trouble, l.f.lastErr = out.trouble, out.trouble
+		q.failures++
+		l.node.surveyedAt = time.Time{} // another server may answer next
+	} else if len(l.copies) > 0 {
+		q.trouble, q.failures, q.answered = nil, 0, now
+	}
+	q.delivering++
+	b.mu.Unlock()
+
+	for _, deliver := range out.deliveries {
+		deliver()
+	}
+	if out.wait && b.cluster != nil {
+		b.cluster.ReloadState(b.ctx)
+	}
+	if out.trouble != nil {
+		b.giveUpOnHopeless(q, true)
+	}
+
+	b.mu.Lock()
+	q.delivering--
+	b.mu.Unlock()
+	return out.wait
+}
+
+func (l *leg) answered(c *call, rep reply, now time.Time, out *landing) {
+	f, b := l.f, l.f.q.b
+	b.reached.Store(true)
+	if !rep.ran {
+		if !c.done { // else this is a stale copy, with a stale time
+			c.unanswered--
+			l.node.clock.set(rep.now, now)
+			f.lastErr = errOutOfTime
+		}
+		return
+	}
+	l.node.clock.observe(rep.now, now)
+
+	result := Result{Sent: f.began, Now: rep.now, MayHaveRun: true}
+	if c.confirmed {
+		var settled bool
+		if result.Replicated, settled, result.Err = l.confirmation(now); !settled {
+			return // the next copy gets the same reply, and is followed by a WAIT
+		}
+		if result.Err != nil {
+			result.Record, result.Sequence = c.record, c.sequence
+		}
+	}
+	if f.finish(c, result.Err != nil) {
+		out.deliveries = append(out.deliveries, func() { c.deliver(rep, result) })
+	}
+}
+
+func (l *leg) refused(c callCopy, err error, out *landing) {
+	f, b := l.f, l.f.q.b
+	// A network error anywhere in a pipeline is stamped on all of its commands.
+	if isReply(err) || isDialError(err) {
+		c.unanswered--
+	}
+
+	switch remedy := remedyFor(err, b.cluster != nil); {
+	case remedy == sendSource && !c.withSource:
+		c.call.withSource = true
+		return
+	case remedy == splitBySlot && !c.bySlot, remedy == splitAll && len(c.requests) > 1 && c.unanswered == 0:
+		if remedy == splitBySlot {
+			b.bySlot.Store(true)
+		}
+		if f.finish(c.call, false) {
+			out.deliveries = append(out.deliveries, func() { b.resubmit(c.call, remedy == splitAll) })
+		}
+		return
+	case remedy == awaitSlot:
+		f.lastErr, out.wait = err, true
+		f.leaveLane()
+	case remedy == sendAgain:
+		out.trouble, out.wait = err, true
+	default:
+		if f.finish(c.call, false) {
+			out.deliveries = append(out.deliveries, c.failure(explain(err, c.call)))
+		}
+		return
+	}
+
+	if c.unanswered == 0 && c.allAbandoned() && f.finish(c.call, false) {
+		out.deliveries = append(out.deliveries, c.failure(errWithdrawn))
+	}
+}
+
+func (c *call) allAbandoned() bool {
+	return !slices.ContainsFunc(c.requests, func(r *Request) bool { return r.state.Load() == sent })
+}
+
+// resubmit queues again the requests of a call that was refused as a whole.
+func (b *Batcher) resubmit(c *call, solo bool) {
+	for _, r := range c.requests {
+		if r.state.CompareAndSwap(sent, queued) {
+			r.solo = solo
+			b.Submit(r)
+		} else {
+			r.finish(Result{Err: errWithdrawn})
+		}
+	}
+}

@@ -1,0 +1,53 @@
+package batch
+
+import (
+	"time"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// node is what is known of one primary. Batcher.mu guards it. Behind Sentinel or
+// a DNS name it may be a different server from one call to the next.
+type node struct {
+	clock serverClock
+	replication
+}
+
+// nodeOf is called with b.mu held.
+func (b *Batcher) nodeOf(rdb redis.UniversalClient) *node {
+	addr := ""
+	if client, ok := rdb.(*redis.Client); ok && b.cluster != nil {
+		addr = client.Options().Addr
+	}
+	n := b.nodes[addr]
+	if n == nil {
+		n = new(node)
+		b.nodes[addr] = n
+	}
+	return n
+}
+
+// serverClock maps the local monotonic clock to a server's. It takes each reading
+// to be from when it arrived, so it errs early, and so do deadlines made with it.
+type serverClock struct {
+	micros int64
+	local  time.Time
+}
+
+// at returns the server's microseconds at a local time, or 0 before any reading.
+func (c *serverClock) at(t time.Time) int64 {
+	if c.local.IsZero() {
+		return 0
+	}
+	return c.micros + t.Sub(c.local).Microseconds()
+}
+
+func (c *serverClock) set(micros int64, local time.Time) { c.micros, c.local = micros, local }
+
+// observe takes a reading that may be old, as in a reply from the record. If the
+// server's clock has really gone back, it refuses a call and set puts that right.
+func (c *serverClock) observe(micros int64, local time.Time) {
+	if micros > c.at(local) {
+		c.set(micros, local)
+	}
+}
