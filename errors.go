@@ -1,0 +1,29 @@
+package redlatch
+
+import "github.com/redlatch/redlatch/internal/engine"
+
+// Errors name their operation and primitive, and match these with errors.Is.
+var (
+	// ErrBusy means that someone else has it. A wait whose context ends matches
+	// ErrBusy too if it was known to be behind a holder. A server that cannot be
+	// reached never gives ErrBusy.
+	ErrBusy = engine.ErrBusy
+
+	// ErrLost means that a hold ended before its release: its lease ran out, or
+	// its key was deleted. Others may have held the lock since.
+	ErrLost = engine.ErrLost
+
+	// ErrNotHeld comes from a second Unlock.
+	ErrNotHeld = engine.ErrNotHeld
+
+	// ErrClosed means that the client has been shut down or closed.
+	ErrClosed = engine.ErrClosed
+
+	// ErrWrongKind means that the name holds other data, or another kind of
+	// primitive. That data is left as it is.
+	ErrWrongKind = engine.ErrWrongKind
+
+	// ErrOutcomeUnknown means that a write may or may not have been made, as the
+	// server or its replicas did not answer in time. It is never made twice.
+	ErrOutcomeUnknown = engine.ErrOutcomeUnknown
+)

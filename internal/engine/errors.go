@@ -1,0 +1,46 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/redlatch/redlatch/internal/batch"
+)
+
+// The errors that package redlatch documents.
+var (
+	ErrBusy           = errors.New("held by another owner")
+	ErrLost           = errors.New("the hold was lost")
+	ErrNotHeld        = errors.New("the hold was already released")
+	ErrOutcomeUnknown = errors.New("the outcome is unknown")
+	ErrUpgrade        = errors.New("a read hold cannot become a write hold")
+	ErrClosed         = batch.ErrClosed
+	ErrWrongKind      = batch.ErrWrongKind
+)
+
+var (
+	errGone   = fmt.Errorf("%w: the server no longer has it", ErrLost)
+	errForced = fmt.Errorf("%w: it was unlocked by force", ErrLost)
+	errRanOut = fmt.Errorf("%w: its lease ran out", ErrLost)
+)
+
+// contextError matches both ctx.Err() and the cause of ctx's end.
+func contextError(ctx context.Context) error {
+	err, cause := ctx.Err(), context.Cause(ctx)
+	if errors.Is(cause, err) {
+		return cause
+	}
+	return both(err, cause)
+}
+
+// both joins two errors on one line.
+func both(first, second error) error { return fmt.Errorf("%w: %w", first, second) }
+
+// Unknown marks the error of a write as ErrOutcomeUnknown if it may have been made.
+func Unknown(result batch.Result) error {
+	if result.Err != nil && result.MayHaveRun {
+		return both(ErrOutcomeUnknown, result.Err)
+	}
+	return result.Err
+}

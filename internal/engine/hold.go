@@ -1,0 +1,118 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"time"
+)
+
+// Hold is one acquisition.
+type Hold struct {
+	lease   *lease // nil for a multi-lock's hold, which has members
+	members []*Hold
+	fence   int64
+	renews  bool
+	since   time.Time // if the client is observed
+	holdContexts
+
+	// Guarded by Client.mu.
+	released bool
+	index    int32 // in lease.holds
+	entered  *Hold // whose turn this hold has, as its re-entry
+	turn     *entryTurn
+}
+
+// Fence returns the hold's fencing token.
+func (h *Hold) Fence() int64 { return h.fence }
+
+// FenceOf returns the fencing token for one of the hold's names, or 0.
+func (h *Hold) FenceOf(name string) int64 {
+	if part := h.part(name); part != nil {
+		return part.fence
+	}
+	return 0
+}
+
+// Unlock gives the hold back, whatever becomes of ctx.
+func (h *Hold) Unlock(ctx context.Context) error { return h.release().wait(ctx) }
+
+// release is an Unlock that has been begun.
+type release struct {
+	hold    *Hold
+	giving  *giving
+	members []release
+	err     error
+}
+
+func (h *Hold) release() release {
+	if h.lease == nil {
+		return h.releaseMembers()
+	}
+	ls, c := h.lease, h.lease.lock.Client
+	ls.checkDeadline()
+	h.retire()
+
+	c.mu.Lock()
+	if h.released {
+		c.mu.Unlock()
+		return release{hold: h, err: ErrNotHeld}
+	}
+	h.released = true
+	last := len(ls.holds) - 1
+	ls.holds[last].index = h.index
+	ls.holds[h.index] = ls.holds[last]
+	ls.holds[last], ls.holds = nil, ls.holds[:last]
+	if h.turn.vacant() {
+		h.entered.leaveTurn()
+	}
+	lost := ls.lost
+	giving := ls.unref(h.renews, true)
+	ls.lock.observeSince(h.values, EventHold, ls.lock.Kind, h.since, lost)
+	return release{hold: h, err: lost, giving: giving}
+}
+
+func (r release) wait(ctx context.Context) error {
+	if r.members != nil {
+		return waitForMembers(ctx, r.members)
+	}
+	ls, err := r.hold.lease, r.err
+	if r.giving != nil {
+		var gone bool
+		if gone, err = r.giving.wait(ctx); gone || errors.Is(err, ErrWrongKind) {
+			// A re-entry's release may be overtaken by that of the last hold.
+			if err = nil; ls.lose(errGone) || r.giving.last {
+				err = errGone
+			}
+		}
+	}
+	return ls.lock.Fail("unlock", err)
+}
+
+// do runs fn under the hold that lock returns.
+func (n *Named) do(ctx context.Context, lock func(context.Context) (*Hold, error), fn func(context.Context) error) (err error) {
+	if fn == nil {
+		return n.Fail("do", errors.New("the function is nil"))
+	}
+	h, err := lock(ctx)
+	if err != nil {
+		return err
+	}
+	work := h.derive(ctx)
+	defer func() {
+		_ = work.Err() // notices a deadline that has passed
+		loss := h.loss()
+		unlockErr := h.Unlock(ctx)
+		if errors.Is(unlockErr, ErrNotHeld) {
+			unlockErr = nil // fn has released it
+		}
+		if errors.Is(loss, ErrLost) && !errors.Is(unlockErr, ErrLost) {
+			unlockErr = errors.Join(loss, unlockErr)
+		}
+		if err == nil {
+			err = unlockErr
+		} else if unlockErr != nil {
+			err = errors.Join(err, unlockErr)
+		}
+	}()
+	return fn(work)
+}

@@ -1,0 +1,251 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/redlatch/redlatch/internal/batch"
+)
+
+// maxStay is how long a queue entry outlives its waiter. It is renewed, and the
+// server is asked again in case a message was lost, every third of that.
+const maxStay = 3 * time.Second
+
+func (s *seeker) stay() time.Duration {
+	return min(s.c.config.Lease, maxStay).Truncate(time.Millisecond)
+}
+
+// lead asks the server until it is served, sleeping between attempts.
+func (s *seeker) lead(ctx context.Context) error {
+	stay := s.stay()
+	for {
+		s.register()
+		err := s.ask(ctx, stay)
+		switch {
+		case errors.Is(err, batch.ErrUnconfirmed):
+			if err = s.startAfresh(ctx, err); err == nil {
+				continue
+			}
+			return err
+		case err != nil || s.answer.Granted:
+			return err
+		}
+
+		if s.Manner != Separately {
+			s.c.lines.Blocked(&s.place, s.answer.Open, s.answer.Room)
+		}
+		s.c.openInbox()
+		if !s.answer.Listen {
+			s.stopListening()
+		} else if s.unlisten == nil {
+			s.unlisten = s.Source.Listen(s.answer.Sent, s.wake)
+		}
+
+		pause := max(stay/3-time.Since(s.answer.Sent), stay/10)
+		if s.answer.Retry > 0 {
+			pause = min(pause, s.answer.Retry)
+		}
+		if err := s.sleep(ctx, pause); err != nil || s.acceptOffer(stay) {
+			return err
+		}
+	}
+}
+
+// probe asks once, without joining the server's queue.
+func (s *seeker) probe(ctx context.Context) (served bool, err error) {
+	err = s.ask(ctx, 0)
+	if errors.Is(err, batch.ErrUnconfirmed) {
+		s.trouble = err
+		s.newOwner()
+		return false, nil
+	}
+	return s.answer.Granted, err
+}
+
+// acceptOffer takes a grant that a release made unasked, with no round trip. The
+// grant lasts as long as the queue entry would have, so it is safe however late
+// the notice is, as long as it is for the entry that the last attempt made.
+// Otherwise the next attempt finds the grant, if it still stands.
+func (s *seeker) acceptOffer(stay time.Duration) bool {
+	offer := s.offer.Swap(nil)
+	if offer == nil || !s.inherits || s.answer.Replicated ||
+		offer.Deadline != s.answer.Now+stay.Microseconds() || time.Since(s.answer.Sent) > stay/2 {
+		return false
+	}
+	s.answer.Verdict, s.inherited = offer.Verdict, true
+	return true
+}
+
+// startAfresh follows a grant that was not confirmed, and is being undone.
+func (s *seeker) startAfresh(ctx context.Context, cause error) error {
+	s.trouble = cause
+	s.newOwner()
+	return s.sleep(ctx, s.stay()/10)
+}
+
+// newOwner keeps further attempts apart from a withdrawal that is under way.
+func (s *seeker) newOwner() {
+	s.unregister()
+	s.offer.Store(nil)
+	s.woken.Store(false)
+	s.becomeOwner(0)
+}
+
+func (s *seeker) withdraw() {
+	s.queued = false
+	s.Source.Withdraw(s.attempt, Answer{})
+}
+
+// ask makes an attempt, and repeats one whose grant came so late that half of
+// its lease is gone. After an error the withdrawal is seen to.
+func (s *seeker) ask(ctx context.Context, stay time.Duration) error {
+	for repeats := 0; ; repeats++ {
+		if err := s.askOnce(ctx, stay); err != nil {
+			return err
+		}
+		s.busy, s.trouble = !s.answer.Granted, nil
+		s.queued = s.answer.Granted || stay > 0
+		if s.answer.Gone {
+			return errGone
+		}
+		if !s.answer.Granted || s.lease == 0 {
+			return nil
+		}
+		late := time.Since(s.answer.Sent)
+		if late < s.lease/2 || repeats == 2 && late < usable(s.lease) {
+			return nil
+		}
+		if repeats == 2 {
+			s.withdraw()
+			return fmt.Errorf("%w: the lease of %v is too short to keep, as the server took %v to grant it", ErrLost, s.lease, late)
+		}
+	}
+}
+
+func (s *seeker) askOnce(ctx context.Context, stay time.Duration) error {
+	s.woken.Store(false)
+	s.attempt.Stay, s.attempt.Waited = stay, time.Since(s.began)
+	if s.attempt.Waited < time.Millisecond {
+		s.attempt.Waited = 0 // noise, which could swap two arrivals
+	}
+	q := &question{c: s.c, source: s.Source, attempt: s.attempt, queued: s.queued, signal: s.signal}
+	s.queued = false // if it fails, q withdraws
+
+	err := q.wait(ctx, s.Source.Ask(s.attempt, q))
+	s.answer = Answer{}
+	if q.answered.Load() {
+		s.answer = q.answer
+	}
+	return err
+}
+
+// question receives the answer to one request, and undoes a request that failed.
+type question struct {
+	c       *Client
+	source  interface{ Withdraw(Attempt, Answer) }
+	attempt Attempt
+	queued  bool // there is something to withdraw, even if the request never ran
+	signal  chan struct{}
+
+	answer   Answer
+	answered atomic.Bool
+}
+
+func (q *question) Done(answer Answer) {
+	q.answer = answer
+	q.answered.Store(true)
+	nudge(q.signal)
+}
+
+func (q *question) Settled(answer Answer) {
+	if q.queued || answer.MayHaveRun {
+		q.source.Withdraw(q.attempt, answer)
+	}
+}
+
+// wait returns when the answer is in, or the request has been cancelled.
+func (q *question) wait(ctx context.Context, pending Pending) error {
+	done, closing := ctx.Done(), q.c.closing
+	for !q.answered.Load() {
+		var err error
+		select {
+		case <-q.signal:
+			continue
+		case <-done:
+			err = contextError(ctx)
+		case <-closing:
+			err = ErrClosed
+		}
+		if pending.Cancel() {
+			return err
+		}
+		done, closing = nil, nil
+	}
+	return q.answer.Err
+}
+
+// sleep waits for d, or until there is reason to ask again.
+func (s *seeker) sleep(ctx context.Context, d time.Duration) error {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	for {
+		if s.Bounded && s.expired != nil && time.Since(s.began) >= s.MaxWait {
+			return errMaxWait // even if it is woken without end
+		}
+		if s.woken.Swap(false) {
+			return nil
+		}
+		select {
+		case <-s.signal:
+		case <-timer.C:
+			return nil
+		case <-s.expired:
+			return errMaxWait
+		case <-ctx.Done():
+			return contextError(ctx)
+		case <-s.c.closing:
+			return ErrClosed
+		}
+	}
+}
+
+func (s *seeker) wake() {
+	s.woken.Store(true)
+	nudge(s.signal)
+}
+
+func nudge(c chan struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
+
+// register comes before the attempt, as a notice can overtake the answer.
+func (s *seeker) register() {
+	if !s.registered {
+		s.registered = true
+		s.c.mu.Lock()
+		s.c.inbox.seekers.Put(s.attempt.Token, s)
+		s.c.mu.Unlock()
+	}
+}
+
+func (s *seeker) unregister() {
+	if s.registered {
+		s.registered = false
+		s.c.mu.Lock()
+		s.c.inbox.seekers.Delete(s.attempt.Token)
+		s.c.mu.Unlock()
+	}
+}
+
+func (s *seeker) stopListening() {
+	if s.unlisten != nil {
+		s.unlisten()
+		s.unlisten = nil
+	}
+}

@@ -1,0 +1,230 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/redlatch/redlatch/watchdog"
+)
+
+// lease is one owner's claim on the server. All holds that re-enter it share it,
+// and so do those that it is passed to in a turn. It is live until it is released
+// or lost, and in Client.leases for just that long.
+type lease struct {
+	lock    *Lock
+	token   uint64
+	owner   string
+	granted time.Time // if it is passable
+	watch   watchdog.Lease
+
+	// Guarded by Client.mu.
+	holds    []*Hold
+	refs     int32 // holds, and acquisitions that are about to make one
+	renewers int32 // those of them that want the watchdog
+	fence    int64
+	passes   int32
+	passable bool
+	lent     bool // its token has been used for a downgrade
+	released bool
+	lost     error
+	trouble  error // of the last renewal
+}
+
+type leaseKey struct {
+	token  uint64
+	shared bool // a downgrade has its write hold's token
+}
+
+func (ls *lease) key() leaseKey { return leaseKey{ls.token, ls.lock.Access == Read} }
+
+func (ls *lease) command(verb Verb) Command {
+	c := Command{Verb: verb}
+	c.Token, c.Owner = ls.token, ls.owner
+	return c
+}
+
+// usable returns how much of a lease a holder may count on. The rest allows for
+// clocks that drift and timers that are late.
+func usable(lease time.Duration) time.Duration {
+	return lease - lease/100 - min(lease/10, 200*time.Millisecond)
+}
+
+// inheritedRenewal is how soon a lease that came from a queue entry is made a
+// full one. Short holds are over by then, and long ones are not left exposed.
+const inheritedRenewal = 100 * time.Millisecond
+
+// start makes the first hold of a lease that runs for term from sent.
+func (ls *lease) start(ctx context.Context, sent time.Time, term time.Duration) (*Hold, error) {
+	l, c := ls.lock, ls.lock.Client
+	var renewAt time.Time
+	if !l.Fixed {
+		ls.renewers, renewAt = 1, sent.Add(term/3)
+		if term < c.config.Lease {
+			renewAt = time.Now().Add(min(inheritedRenewal, term/6))
+		}
+	}
+
+	c.mu.Lock()
+	ls.refs = 1
+	c.leases.Put(ls.key(), ls)
+	c.dog.Watch(&ls.watch, ls, sent.Add(usable(term)), renewAt)
+	c.tendInbox()
+	return ls.addHold(ctx, l, nil)
+}
+
+// takeOver makes the hold of a waiter to whom the lease was passed.
+func (ls *lease) takeOver(ctx context.Context, l *Lock) (*Hold, error) {
+	l.Client.mu.Lock()
+	h, err := ls.addHold(ctx, l, nil)
+	if errors.Is(err, ErrLost) {
+		return nil, errAgain
+	}
+	return h, err
+}
+
+// addHold turns a reference into a hold, or gives it up if it is too late for
+// one. The caller has locked Client.mu, and addHold unlocks it.
+func (ls *lease) addHold(ctx context.Context, l *Lock, entered *Hold) (*Hold, error) {
+	c := l.Client
+	err := ls.lost
+	if err == nil && c.draining {
+		err = ErrClosed
+	}
+	if err != nil {
+		entered.leaveTurn()
+		ls.unref(!l.Fixed, true)
+		return nil, err
+	}
+	h := &Hold{lease: ls, fence: ls.fence, renews: !l.Fixed, since: c.observedNow(), entered: entered, index: int32(len(ls.holds))}
+	h.setContext(ctx)
+	ls.holds = append(ls.holds, h)
+	c.mu.Unlock()
+	h.followParent()
+	return h, nil
+}
+
+// unref gives up a reference, which the server has counted or not. It returns
+// the request that this took, if there is one to wait for. The caller has locked
+// Client.mu, and unref unlocks it.
+func (ls *lease) unref(renews, counted bool) *giving {
+	l, c := ls.lock, ls.lock.Client
+	if ls.refs == 1 && ls.pass() {
+		c.mu.Unlock()
+		return nil
+	}
+	if ls.refs--; renews {
+		ls.renewers--
+	}
+
+	command, to := ls.command(Release), Receiver(ignored{})
+	var g *giving
+	switch {
+	case errors.Is(ls.lost, ErrClosed), ls.refs > 0 && (ls.lost != nil || !counted):
+		c.mu.Unlock()
+		return nil
+	case ls.refs > 0:
+		command.Verb, command.Delta = Count, -1
+	case ls.passes > 0:
+		command.LastFence = ls.fence
+	}
+	if ls.lost == nil { // else the release only spares the next holder a wait
+		g = c.newGiving()
+		g.last, to = ls.refs == 0, g
+	}
+	if ls.refs == 0 {
+		ls.released = true
+		ls.forget()
+	}
+	c.mu.Unlock()
+
+	l.Store.Send(command, to)
+	if command.Verb == Release {
+		c.lines.EndTurn(l.line(), ls)
+	}
+	return g
+}
+
+// pass hands the last reference to a local waiter, if its turn still runs. Each
+// holder needs a larger fence, and the server's next one is its clock, so there
+// is room for one in each microsecond. The caller holds Client.mu.
+func (ls *lease) pass() bool {
+	l, c := ls.lock, ls.lock.Client
+	if !ls.passable || ls.lost != nil || c.draining ||
+		int64(ls.passes)+1 >= time.Since(ls.granted).Microseconds() || !c.lines.Pass(l.line(), ls) {
+		return false
+	}
+	ls.passes++
+	ls.fence++
+	return true
+}
+
+// forget is called with Client.mu held.
+func (ls *lease) forget() {
+	c := ls.lock.Client
+	if ls.lost == nil {
+		c.leases.Delete(ls.key())
+		c.dog.Forget(&ls.watch)
+	}
+}
+
+// lendToken returns the token for a read hold under this write lease, or 0 for a
+// new one. Only the first shares it, as a second could cross with its release.
+func (ls *lease) lendToken() uint64 {
+	c := ls.lock.Client
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if ls.passable = false; ls.lent {
+		return 0
+	}
+	ls.lent = true
+	return ls.token
+}
+
+// lose ends the contexts of a live lease's holds, and reports whether it was live.
+func (ls *lease) lose(cause error) bool {
+	l, c := ls.lock, ls.lock.Client
+	c.mu.Lock()
+	if ls.released {
+		c.mu.Unlock()
+		return false
+	}
+	first := ls.lost == nil
+	if first {
+		ls.forget()
+		if ls.lost = cause; ls.trouble != nil && errors.Is(cause, errRanOut) {
+			ls.lost = both(cause, ls.trouble)
+		}
+	}
+	holds, cause, renewed := slices.Clone(ls.holds), ls.lost, ls.renewers > 0
+	c.mu.Unlock()
+
+	// A second caller ends them too, so that none returns before they have ended.
+	for _, h := range holds {
+		h.end(l.Fail("hold", cause))
+	}
+	if first {
+		c.lines.EndTurn(l.line(), ls)
+		if errors.Is(cause, ErrLost) {
+			c.Observe(Event{Kind: EventLoss, Primitive: l.Kind, Name: l.Name, Err: cause})
+		}
+		// An outage may lose a million at once.
+		if now := time.Now().Unix(); renewed && errors.Is(cause, ErrLost) && c.logged.Swap(now) != now {
+			go c.config.Logger.Warn("redlatch: a hold was lost", "name", l.Name, "cause", cause)
+		}
+	}
+	return true
+}
+
+// checkDeadline does not wait for a timer that is late, as after a pause.
+func (ls *lease) checkDeadline() {
+	if !ls.lock.Client.dog.Live(&ls.watch) {
+		ls.Expire()
+	}
+}
+
+type ignored struct{}
+
+func (ignored) Done(Answer)    {}
+func (ignored) Settled(Answer) {}

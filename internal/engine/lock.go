@@ -1,0 +1,151 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/redlatch/redlatch/internal/line"
+)
+
+// Access is what a hold of a lock allows beside it.
+type Access int
+
+// The kinds of access.
+const (
+	Exclusive Access = iota // re-enters
+	Read                    // re-enters, and shares with any number of readers
+	Permits                 // shares as far as the store has room, and never re-enters
+)
+
+// Lock is a name, the store that keeps its holds, and the rules for taking one.
+// It has no state of its own, so goroutines can share it.
+type Lock struct {
+	Named
+	LockConfig
+	Store  Store
+	Kind   string // locks of one kind and name re-enter each other
+	Access Access
+	Weight int64 // with Permits, how many
+	Fair   bool  // each waiter has its own place in the store's queue
+	// HandsOver is set if the store's releases grant the lock to the next waiter.
+	HandsOver bool
+}
+
+// turn is how long a lock passes among local waiters before it goes back
+// through the server.
+const turn = 2 * time.Millisecond
+
+func (l *Lock) line() line.Key { return line.Key{Kind: l.Kind, Name: l.Key} }
+
+func (l *Lock) leaseTime() time.Duration {
+	if l.Fixed {
+		return l.Lease
+	}
+	return l.Client.config.Lease
+}
+
+// Lock waits for a hold.
+func (l *Lock) Lock(ctx context.Context) (*Hold, error) { return l.named(l.acquire(ctx, false)) }
+
+// TryLock takes a hold if it need not wait for one.
+func (l *Lock) TryLock(ctx context.Context) (*Hold, error) { return l.named(l.acquire(ctx, true)) }
+
+// Do runs fn under a hold.
+func (l *Lock) Do(ctx context.Context, fn func(context.Context) error) error {
+	return l.do(ctx, l.Lock, fn)
+}
+
+func (l *Lock) named(h *Hold, err error) (*Hold, error) {
+	switch l.Access {
+	case Read:
+		return h, l.Fail("read-lock", err)
+	case Permits:
+		return h, l.Fail("acquire", err)
+	}
+	return h, l.Fail("lock", err)
+}
+
+// errAgain has an acquisition start over, as the hold that it counted on is gone.
+var errAgain = errors.New("start over")
+
+func (l *Lock) acquire(ctx context.Context, try bool) (h *Hold, err error) {
+	if l.Err != nil {
+		return nil, l.Err
+	}
+	for began := l.Client.observedNow(); ; {
+		if ctx.Err() != nil {
+			return nil, contextError(ctx)
+		}
+		switch same, other := l.heldIn(ctx); {
+		case same != nil:
+			h, err = l.reenter(ctx, same, try)
+		case other != nil && l.Access == Exclusive:
+			err = ErrUpgrade
+		default:
+			h, err = l.take(ctx, other, try)
+		}
+		if !errors.Is(err, errAgain) {
+			l.observeSince(ctx, EventWait, l.Kind, began, err)
+			return h, err
+		}
+	}
+}
+
+// take gets a new lease, or one that a local holder passes on. With a write
+// hold, it is a downgrade.
+func (l *Lock) take(ctx context.Context, write *Hold, try bool) (*Hold, error) {
+	c := l.Client
+	passes := l.Access == Exclusive && !l.Fair && !l.Fixed
+	w := Wait{
+		Source: (*lockSource)(l), Line: l.line(), Weight: max(l.Weight, 1),
+		Try: try, Bounded: l.Bounded, MaxWait: l.MaxWait,
+		lease: l.leaseTime(), inherits: l.HandsOver && !l.Fixed, accepts: passes, unlimited: l.Access == Read,
+	}
+	switch {
+	case write != nil:
+		w.Manner, w.writer, w.token = Separately, write.lease.owner, write.lease.lendToken()
+	case l.Fair:
+		w.Manner = Separately
+	case l.Access != Exclusive:
+		w.Manner = AsRoomAllows
+	}
+
+	s := c.newSeeker(w)
+	defer s.finish()
+	if err := s.run(ctx); err != nil {
+		if write != nil && errors.Is(err, errGone) {
+			write.lease.lose(errGone)
+		}
+		return nil, err
+	}
+	if s.passed != nil {
+		return s.passed.takeOver(ctx, l)
+	}
+
+	ls := &lease{lock: l, token: s.attempt.Token, owner: s.attempt.Owner, fence: s.answer.Fence}
+	ls.passable = passes && s.answer.Clocked
+	if ls.passable {
+		ls.granted = time.Now()
+		c.lines.Hold(&s.place, ls, ls.granted.Add(turn))
+	}
+	term := w.lease
+	if s.inherited {
+		term = s.stay()
+	}
+	return ls.start(ctx, s.answer.Sent, term)
+}
+
+// lockSource is a lock as something to wait for.
+type lockSource Lock
+
+func (l *lockSource) Ask(a Attempt, to Receiver) Pending {
+	return l.Store.Send(Command{Verb: Take, Attempt: a, Lease: (*Lock)(l).leaseTime()}, to)
+}
+
+func (l *lockSource) Withdraw(a Attempt, _ Answer) {
+	l.Store.Send(Command{Verb: Release, Attempt: a}, l.Client.newGiving())
+}
+
+func (l *lockSource) Listen(since time.Time, wake func()) func() { return l.Store.Listen(since, wake) }
+func (l *lockSource) Trouble() error                             { return l.Store.Trouble() }

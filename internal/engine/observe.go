@@ -1,0 +1,111 @@
+package engine
+
+import (
+	"context"
+	"sync"
+	"time"
+)
+
+// Event is package redlatch's Event, which documents it.
+type Event struct {
+	Kind      string
+	Primitive string
+	Name      string
+	Context   context.Context
+	Start     time.Time
+	Duration  time.Duration
+	Count     int
+	Err       error
+}
+
+// The kinds of event that package redlatch documents.
+const (
+	EventWait          = "wait"
+	EventHold          = "hold"
+	EventLoss          = "loss"
+	EventRenewalFailed = "renewal.failed"
+	EventCacheHit      = "cache.hit"
+	EventCacheMiss     = "cache.miss"
+	EventCacheLoad     = "cache.load"
+	EventCacheShed     = "cache.shed"
+	EventDropped       = "dropped"
+)
+
+// eventBacklog is how far an observer may fall behind before events are dropped.
+const eventBacklog = 1 << 14
+
+// events carries events to the observer, on a goroutine that runs only while
+// there are some.
+type events struct {
+	mu      sync.Mutex
+	backlog []Event
+	dropped int
+	running bool
+}
+
+// Observed reports whether there is any point in making an event.
+func (c *Client) Observed() bool { return c.config.Observe != nil }
+
+// Observe queues an event and returns at once. Only Kind must be set.
+func (c *Client) Observe(e Event) {
+	if !c.Observed() {
+		return
+	}
+	q := &c.events
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if len(q.backlog) == eventBacklog {
+		q.dropped += max(e.Count, 1)
+		return
+	}
+	q.backlog = append(q.backlog, e)
+	if !q.running {
+		q.running = true
+		go q.deliver(c.config.Observe)
+	}
+}
+
+func (q *events) deliver(observe func(Event)) {
+	for {
+		q.mu.Lock()
+		batch := q.backlog
+		if q.dropped > 0 {
+			batch = append(batch, Event{Kind: EventDropped, Count: q.dropped})
+		}
+		q.backlog, q.dropped, q.running = nil, 0, len(batch) > 0
+		q.mu.Unlock()
+		if len(batch) == 0 {
+			return
+		}
+		for _, e := range batch {
+			if e.Count = max(e.Count, 1); e.Context == nil {
+				e.Context = context.Background()
+			}
+			if e.Start.IsZero() {
+				e.Start = time.Now()
+			}
+			observe(e)
+		}
+	}
+}
+
+func (q *events) idle() bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return !q.running
+}
+
+// observeSince reports something that began at start and has just ended.
+func (n *Named) observeSince(ctx context.Context, kind, primitive string, start time.Time, err error) {
+	if n.Client.Observed() {
+		n.Client.Observe(Event{Kind: kind, Primitive: primitive, Name: n.Name, Context: ctx, Start: start, Duration: time.Since(start), Err: err})
+	}
+}
+
+// observedNow reads the clock only for an observer.
+func (c *Client) observedNow() time.Time {
+	if !c.Observed() {
+		return time.Time{}
+	}
+	return time.Now()
+}

@@ -1,0 +1,161 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"reflect"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/redlatch/redlatch/internal/batch"
+	"github.com/redlatch/redlatch/internal/hub"
+	"github.com/redlatch/redlatch/scripts"
+)
+
+// Server is a client's way to one Redis: a server, a Sentinel group or a Cluster.
+type Server struct {
+	Redis   redis.UniversalClient
+	Hub     *hub.Hub
+	client  *Client
+	batcher *batch.Batcher
+}
+
+// AddServer is for setting a client up, before its first use. It does no I/O.
+func (c *Client) AddServer(rdb redis.UniversalClient) (*Server, error) {
+	if v := reflect.ValueOf(rdb); rdb == nil || v.Kind() == reflect.Pointer && v.IsNil() {
+		return nil, errors.New("the Redis client is nil")
+	}
+	switch rdb.(type) {
+	case *redis.Ring:
+		return nil, errors.New("a redis.Ring is not supported: it moves keys to another shard when one is down, " +
+			"which would give a lock two holders; use a single server, Sentinel or Cluster")
+	case *redis.AutoPipeliner:
+		return nil, errors.New("a redis.AutoPipeliner is not supported: pass the client that it was made from, as redlatch batches by itself")
+	}
+	s := &Server{Redis: rdb, Hub: hub.New(rdb, c.config.Logger), client: c}
+	s.batcher = batch.New(rdb, batch.Config{
+		ClientID: c.id, Process: process(), Lease: c.config.Lease, Acks: c.config.Acks, Logger: c.config.Logger,
+	})
+	c.servers = append(c.servers, s)
+	return s, nil
+}
+
+// Submit queues a request and returns at once.
+func (s *Server) Submit(r *batch.Request) { s.batcher.Submit(r) }
+
+// Trouble returns why the server of a key is not answering, or nil if it is.
+func (s *Server) Trouble(key string) error { return s.batcher.Trouble(key) }
+
+// exchange is a request whose caller waits for the result.
+type exchange struct {
+	batch.Request
+	result batch.Result
+	done   chan struct{}
+}
+
+func (e *exchange) Done(result batch.Result) {
+	e.result = result
+	close(e.done)
+}
+
+func (*exchange) Settled(batch.Result) {}
+
+// Run sends an operation and waits for its result, or until ctx ends.
+func (s *Server) Run(ctx context.Context, op scripts.Op, traits batch.Traits) batch.Result {
+	if ctx.Err() != nil {
+		return batch.Result{Err: contextError(ctx)}
+	}
+	e := &exchange{Request: batch.Request{Op: op, Traits: traits}, done: make(chan struct{})}
+	e.Receiver = e
+	s.Submit(&e.Request)
+	select {
+	case <-e.done:
+	case <-ctx.Done():
+		if e.Cancel() {
+			return batch.Result{Err: withTrouble(contextError(ctx), s.Trouble(op.Key)), MayHaveRun: true}
+		}
+		<-e.done
+	}
+	return e.result
+}
+
+func withTrouble(err, trouble error) error {
+	if trouble == nil {
+		return err
+	}
+	return both(err, both(batch.ErrUnreachable, trouble))
+}
+
+// Read runs an operation that changes nothing.
+func (n *Named) Read(ctx context.Context, name string, op scripts.Op) (batch.Result, error) {
+	if n.Err != nil {
+		return batch.Result{}, n.Fail(name, n.Err)
+	}
+	result := n.Server().Run(ctx, op, batch.Brief)
+	return result, n.Fail(name, result.Err)
+}
+
+// Write runs an operation that the replicas must confirm, and reports whether
+// its reply was "1".
+func (n *Named) Write(ctx context.Context, name string, op scripts.Op, traits batch.Traits) (bool, error) {
+	if n.Err != nil {
+		return false, n.Fail(name, n.Err)
+	}
+	result := n.Server().Run(ctx, op, traits|batch.Brief|batch.Confirmed)
+	return result.Err == nil && result.Reply == "1", n.Fail(name, Unknown(result))
+}
+
+// GiveBack runs an operation that must get through, whatever becomes of ctx.
+func (n *Named) GiveBack(ctx context.Context, name string, op scripts.Op) error {
+	if n.Err != nil {
+		return n.Fail(name, n.Err)
+	}
+	g := n.Client.newGiving()
+	n.Server().Send(op, batch.Insistent|batch.Confirmed, nil, g)
+	_, err := g.wait(ctx)
+	return n.Fail(name, err)
+}
+
+// Background runs an operation that tidies up, with nobody waiting for it.
+func (s *Server) Background(op scripts.Op) { s.Send(op, batch.Insistent, nil, s.client.newGiving()) }
+
+// giving receives the answer to something that is being given back. Shutdown
+// waits for it, even if its caller no longer does.
+type giving struct {
+	client *Client
+	last   bool // it releases a lease's last hold
+	answer Answer
+	done   chan struct{}
+}
+
+func (c *Client) newGiving() *giving {
+	c.active.Add(1)
+	return &giving{client: c, done: make(chan struct{})}
+}
+
+func (g *giving) Done(answer Answer) {
+	g.answer = answer
+	g.client.active.Add(-1)
+	close(g.done)
+}
+
+func (*giving) Settled(Answer) {}
+
+const giveBackGrace = 500 * time.Millisecond
+
+func (g *giving) wait(ctx context.Context) (gone bool, err error) {
+	select {
+	case <-g.done:
+	case <-ctx.Done():
+		select {
+		case <-g.done:
+		case <-time.After(giveBackGrace):
+			return false, both(ErrOutcomeUnknown, contextError(ctx))
+		}
+	}
+	if errors.Is(g.answer.Err, batch.ErrUnreachable) {
+		return false, both(ErrOutcomeUnknown, g.answer.Err)
+	}
+	return g.answer.Gone, Unknown(g.answer.Result)
+}

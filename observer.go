@@ -1,0 +1,61 @@
+package redlatch
+
+import (
+	"context"
+	"time"
+
+	"github.com/redlatch/redlatch/internal/engine"
+)
+
+// Observer hears of what a client does, for metrics and traces.
+type Observer interface {
+	// Observe is called after the fact, for one event at a time, on a goroutine of
+	// the client's. It can delay nothing but further events: once 16,384 of them
+	// wait, the rest are only counted, in an EventDropped.
+	Observe(Event)
+}
+
+// WithObserver has o hear of the client's events. Without one, none are made.
+func WithObserver(o Observer) Option {
+	return func(c *engine.Config) {
+		if c.Observe = nil; o != nil {
+			c.Observe = func(e engine.Event) { o.Observe(Event(e)) }
+		}
+	}
+}
+
+// Event is something that a client did, or that happened to it.
+type Event struct {
+	Kind      string          // one of the Event constants; more may be added
+	Primitive string          // such as "lock", "rwlock", "semaphore", "latch" or "cache"
+	Name      string          // without the client's prefix
+	Context   context.Context // of the call, for its values; it may have ended
+	Start     time.Time
+	Duration  time.Duration
+	Count     int // of the occurrences that it stands for, at least 1
+	Err       error
+}
+
+// The kinds of [Event].
+const (
+	// EventWait is a call that may have had to wait, with its error if it failed.
+	EventWait = engine.EventWait
+	// EventHold is a hold, from its grant to its Unlock.
+	EventHold = engine.EventHold
+	// EventLoss is a lock that was lost before its release.
+	EventLoss = engine.EventLoss
+	// EventRenewalFailed is a renewal that will be tried again.
+	EventRenewalFailed = engine.EventRenewalFailed
+
+	// EventCacheHit is a read that needed no load.
+	EventCacheHit = engine.EventCacheHit
+	// EventCacheMiss is a read that needed one, its own or another's.
+	EventCacheMiss = engine.EventCacheMiss
+	// EventCacheLoad is a call of a cache's loader.
+	EventCacheLoad = engine.EventCacheLoad
+	// EventCacheShed is a load that was refused, as too many were waiting.
+	EventCacheShed = engine.EventCacheShed
+
+	// EventDropped counts events that the observer was too slow for.
+	EventDropped = engine.EventDropped
+)
