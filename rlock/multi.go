@@ -1,0 +1,63 @@
+package rlock
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/redlatch/redlatch"
+	"github.com/redlatch/redlatch/internal/engine"
+)
+
+// MaxNames is the most names that a multi-lock may have, repeats included.
+const MaxNames = 10_000
+
+// Multi locks several names as one: all of them, or none.
+type Multi struct{ multi engine.Multi }
+
+var _ redlatch.Locker = (*Multi)(nil)
+
+// NewMulti returns a lock on the given names, which may come in any order, repeat,
+// and lie in different Cluster slots. Each is the lock that [New] gives.
+//
+// Multi-locks do not deadlock one another, as they all wait for names in sorted
+// order. Losing any name ends the hold. Under the hold's context each name
+// re-enters, and [redlatch.Hold.FenceOf] gives each one's fence. A fixed lease
+// counts from when all are held.
+func NewMulti(c *redlatch.Client, names []string, opts ...redlatch.LockOption) *Multi {
+	m := new(Multi)
+	switch {
+	case len(names) == 0:
+		m.multi.Err = errors.New("the list of names is empty")
+	case len(names) > MaxNames:
+		m.multi.Err = fmt.Errorf("too many names: %d, and the limit is %d", len(names), MaxNames)
+	default:
+		names = slices.Compact(slices.Sorted(slices.Values(names)))
+		m.multi.Named = engine.Name((*engine.Client)(c), names[0])
+		for _, name := range names {
+			lock := &New(c, name).lock.Lock
+			m.multi.Refuse(lock.Err)
+			m.multi.Locks = append(m.multi.Locks, lock)
+		}
+	}
+	m.multi.LockConfig = engine.ConfigureLock(&m.multi.Named, opts)
+	return m
+}
+
+// Lock waits for all the names. If it fails, it keeps none.
+func (m *Multi) Lock(ctx context.Context) (*redlatch.Hold, error) {
+	h, err := m.multi.Lock(ctx)
+	return (*redlatch.Hold)(h), err
+}
+
+// TryLock is Lock, but returns [redlatch.ErrBusy] if it would have to wait.
+func (m *Multi) TryLock(ctx context.Context) (*redlatch.Hold, error) {
+	h, err := m.multi.TryLock(ctx)
+	return (*redlatch.Hold)(h), err
+}
+
+// Do runs fn under all the names, as [redlatch.Locker] describes.
+func (m *Multi) Do(ctx context.Context, fn func(context.Context) error) error {
+	return m.multi.Do(ctx, fn)
+}

@@ -1,0 +1,85 @@
+// Package rlock has the reentrant lock, Redisson's RLock, and its fair and
+// multi-name forms.
+//
+// A hold is a lease: see package redlatch for what that cannot guarantee.
+//
+// In Redis the lock is a hash under its name, whose field "<client UUID>:<token>"
+// counts the owner's holds. Java services that use Redisson can share it.
+package rlock
+
+import (
+	"context"
+
+	"github.com/redlatch/redlatch"
+	"github.com/redlatch/redlatch/internal/engine"
+	"github.com/redlatch/redlatch/scripts"
+)
+
+// Mutex is a reentrant lock. It is cheap to make, and goroutines may share one.
+type Mutex struct{ lock engine.RedisLock }
+
+var _ redlatch.Locker = (*Mutex)(nil)
+
+// New returns the lock with the given name.
+//
+// Waiting clients are served in order, and so are the goroutines of each. While
+// it is a client's turn, which lasts 2 ms, the lock passes among its goroutines
+// with no round trip.
+func New(c *redlatch.Client, name string, opts ...redlatch.LockOption) *Mutex {
+	named := engine.Name((*engine.Client)(c), name)
+	config := engine.ConfigureLock(&named, opts)
+	m := new(Mutex)
+	m.lock.Init(engine.Lock{Named: named, LockConfig: config, Kind: "lock"}, scripts.PlainLock(named.Key))
+	return m
+}
+
+// NewFair returns a lock that serves its waiters in the order in which they came,
+// across goroutines and processes. Each waiter has its own place in Redis, and
+// each hand-over takes a round trip. It is the same lock as [New] gives for the
+// name: they exclude and re-enter each other.
+func NewFair(c *redlatch.Client, name string, opts ...redlatch.LockOption) *Mutex {
+	m := New(c, name, opts...)
+	m.lock.Fair = true
+	return m
+}
+
+// Lock waits for the lock, or re-enters it. ctx bounds the wait, not the hold.
+func (m *Mutex) Lock(ctx context.Context) (*redlatch.Hold, error) {
+	h, err := m.lock.Lock.Lock(ctx)
+	return (*redlatch.Hold)(h), err
+}
+
+// TryLock is Lock, but returns [redlatch.ErrBusy] if it would have to wait. It
+// does not get ahead of those who do.
+func (m *Mutex) TryLock(ctx context.Context) (*redlatch.Hold, error) {
+	h, err := m.lock.TryLock(ctx)
+	return (*redlatch.Hold)(h), err
+}
+
+// Do runs fn under the lock, as [redlatch.Locker] describes.
+func (m *Mutex) Do(ctx context.Context, fn func(context.Context) error) error {
+	return m.lock.Do(ctx, fn)
+}
+
+// Info is the state of a lock at one moment.
+type Info struct {
+	redlatch.Holder // zero unless Locked
+	Locked          bool
+	// Waiters counts the places in Redis's queue: one for each client that waits,
+	// or for each goroutine that waits for a fair lock. Java's are not among them.
+	Waiters int
+}
+
+// Info returns who holds the lock, since when, and how many wait for it.
+func (m *Mutex) Info(ctx context.Context) (Info, error) {
+	report, err := m.lock.Inspect(ctx)
+	info := Info{Locked: len(report.Writers) > 0, Waiters: report.Waiters}
+	if info.Locked {
+		info.Holder = redlatch.Holder(report.Writers[0])
+	}
+	return info, err
+}
+
+// ForceUnlock frees the lock whoever holds it, and reports whether anyone did.
+// The holder is told, but may still be at work when the next one starts.
+func (m *Mutex) ForceUnlock(ctx context.Context) (bool, error) { return m.lock.Force(ctx) }
