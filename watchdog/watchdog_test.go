@@ -46,11 +46,11 @@ func (r *recorder) expect(t *testing.T, renewed, expired []time.Duration) {
 	}
 }
 
-func seconds(values ...time.Duration) []time.Duration {
-	for i := range values {
-		values[i] *= time.Second
+func seconds(values ...int) (durations []time.Duration) {
+	for _, n := range values {
+		durations = append(durations, time.Duration(n)*time.Second)
 	}
-	return values
+	return durations
 }
 
 func TestEachLeaseFollowsItsOwnRenewals(t *testing.T) {

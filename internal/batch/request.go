@@ -36,8 +36,8 @@ type Request struct {
 	solo      bool // it gets a call to itself
 }
 
-// Receiver's methods are called on the batcher's goroutines, or from within
-// Submit and Cancel, with no lock held. They must not block.
+// Receiver hears of a result. Its methods are called on the batcher's goroutines,
+// or from within Submit and Cancel, with no lock held. They must not block.
 type Receiver interface {
 	// Done is called once, unless Cancel has returned true.
 	Done(Result)

@@ -61,7 +61,7 @@ func (ls *lease) start(ctx context.Context, sent time.Time, term time.Duration) 
 	var renewAt time.Time
 	if !l.Fixed {
 		ls.renewers, renewAt = 1, sent.Add(term/3)
-		if term < c.config.Lease {
+		if term < l.term() {
 			renewAt = time.Now().Add(min(inheritedRenewal, term/6))
 		}
 	}

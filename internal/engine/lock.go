@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -28,6 +29,8 @@ type Lock struct {
 	Access Access
 	Weight int64 // with Permits, how many
 	Fair   bool  // each waiter has its own place in the store's queue
+	// Term is the lease that the watchdog renews, if it is not to be the client's.
+	Term time.Duration
 	// HandsOver is set if the store's releases grant the lock to the next waiter.
 	HandsOver bool
 }
@@ -42,8 +45,10 @@ func (l *Lock) leaseTime() time.Duration {
 	if l.Fixed {
 		return l.Lease
 	}
-	return l.Client.config.Lease
+	return l.term()
 }
+
+func (l *Lock) term() time.Duration { return cmp.Or(l.Term, l.Client.config.Lease) }
 
 // Lock waits for a hold.
 func (l *Lock) Lock(ctx context.Context) (*Hold, error) { return l.named(l.acquire(ctx, false)) }

@@ -16,7 +16,7 @@ func (ls *lease) Renew() {
 	c.mu.Unlock()
 	if wanted {
 		command := ls.command(Renew)
-		command.Lease = c.config.Lease
+		command.Lease = ls.lock.term()
 		ls.lock.Store.Send(command, (*renewal)(ls))
 	}
 }
@@ -27,7 +27,7 @@ type renewal lease
 func (r *renewal) Done(answer Answer) {
 	ls := (*lease)(r)
 	c := ls.lock.Client
-	term := c.config.Lease
+	term := ls.lock.term()
 
 	c.mu.Lock()
 	ls.trouble = answer.Err
