@@ -8,6 +8,33 @@ local function one_line(problem)
   return (string.gsub(tostring(problem), '[\r\n]', ' '))
 end
 
+-- Operation i has KEYS[2i - 3] and KEYS[2i - 2], and its reply is lines[i].
+local function run_like_operations(lines, at, count, own, shared)
+  local op, shortcut, first = ops[ARGV[at]], bulk[ARGV[at]], #lines + 1
+  local last, args = first + count - 1, {}
+  for j = 1, own + shared do
+    args[j] = j > own and ARGV[at + j - own]
+  end
+  at = at + shared
+  if shortcut and count > 1 then
+    pcall(shortcut, lines, first, last, at, own, args)
+  end
+  for i = first, last do
+    if not op then
+      lines[i] = '' -- it was withdrawn
+    elseif not lines[i] then
+      for j = 1, own do
+        args[j] = ARGV[at + j]
+      end
+      position = i
+      local ok, reply = pcall(op, KEYS[2 * i - 3], KEYS[2 * i - 2], unpack(args))
+      lines[i] = ok and reply or '!' .. one_line(reply)
+    end
+    at = at + own
+  end
+  return at + 1
+end
+
 local function run()
   local record, keep = KEYS[1], ARGV[3]
   local clock = call('time')
@@ -38,15 +65,8 @@ local function run()
 
   last_fence = stored[2]
   local lines, shape, at = { ARGV[1], now_text }, ARGV[6], 7
-  for i = 1, #shape do
-    local last = at + string.byte(shape, i)
-    local op, ok, reply = ops[ARGV[at]], true, '' -- a withdrawn operation has no verb
-    if op then
-      position = i
-      ok, reply = pcall(op, KEYS[2 * i + 1], KEYS[2 * i + 2], unpack(ARGV, at + 1, last))
-    end
-    lines[i + 2] = ok and reply or '!' .. one_line(reply)
-    at = last + 1
+  for i = 1, #shape, 3 do
+    at = run_like_operations(lines, at, string.byte(shape, i, i + 2))
   end
 
   if fence then

@@ -19,6 +19,8 @@ local function granted()
 end
 
 -- What is stored about a holder: "since pid host".
+local stamps = {}
 local function stamp(process)
-  return now_text .. ' ' .. process
+  stamps[process] = stamps[process] or now_text .. ' ' .. process
+  return stamps[process]
 end

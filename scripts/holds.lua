@@ -1,16 +1,22 @@
 -- What every lock does, given the rule that its own file fills in.
 --
--- Keys: the lock, its queue. Every verb starts with the arguments
+-- Keys: the lock, its queue. Among the arguments:
 --   owner  "client:token"
---   want   'x' for a plain lock, 'r' or 'w' for a side of a read-write lock
 --   stem   the start of the lock's per-hold keys, if it has any
+--   want   'x' for a plain lock, 'r' or 'w' for a side of a read-write lock
 --
--- take(lease, waited, stay[, writer])  a grant (fence.lua) or a refusal (queue.lua)
--- renew(lease)                         '+', or '?' if the hold is gone
--- count(delta, lease)                  the same; re-entry, or its end
--- release(channel[, last fence used])  the same; also leaves the queue
--- force(channel)                       '1' if it was held, or '0'
--- info()                               JSON: waiters, holders, then five strings for each holder
+-- take(owner, stem, want, lease, waited, stay[, writer])
+--     a grant (fence.lua) or a refusal (queue.lua); with a writer, a downgrade
+-- renew(owner, stem, want, lease)
+--     '+', or '?' if the hold is gone
+-- count(owner, stem, want, delta, lease)
+--     the same; re-entry, or its end
+-- release(owner, channel, stem, want[, last fence used])
+--     the same; also leaves the queue
+-- force(channel, stem, want)
+--     '1' if it was held, or '0'
+-- info(stem)
+--     JSON: waiters, holders, then five strings for each holder
 
 local rule = {}
 
@@ -112,7 +118,7 @@ local function take_in_turn(lock, queue, owner, want, stem, lease, waited, stay)
   return granted()
 end
 
-function ops.take(lock, queue, owner, want, stem, lease, waited, stay, writer)
+function ops.take(lock, queue, owner, stem, want, lease, waited, stay, writer)
   if writer then
     if not rule.holds(lock, writer, 'w') then
       return GONE
@@ -132,11 +138,28 @@ function ops.take(lock, queue, owner, want, stem, lease, waited, stay, writer)
   return granted()
 end
 
-function ops.renew(lock, _, owner, want, stem, lease)
+-- Nearly always, one look shows that all the locks of a run are free.
+function bulk.take(lines, first, last, at, own, args)
+  if own > 2 or args[7] or call('exists', unpack(KEYS, 2 * first - 3, 2 * last - 2)) > 0 then
+    return
+  end
+  local grant, reply, taken = rule.grant, granted(), {}
+  local stem, want, lease = args[2], args[3], args[4]
+  for i = first, last do
+    local lock = KEYS[2 * i - 3]
+    if not taken[lock] then
+      grant(lock, ARGV[at + 1], want, stem or ARGV[at + 2], lease, PROCESS)
+      taken[lock], lines[i] = true, reply
+    end
+    at = at + own
+  end
+end
+
+function ops.renew(lock, _, owner, stem, want, lease)
   return rule.extend(lock, owner, want, stem, lease) and '+' or GONE
 end
 
-function ops.count(lock, _, owner, want, stem, delta, lease)
+function ops.count(lock, _, owner, stem, want, delta, lease)
   if not rule.extend(lock, owner, want, stem, lease) then
     return GONE
   end
@@ -144,7 +167,7 @@ function ops.count(lock, _, owner, want, stem, delta, lease)
   return '+'
 end
 
-function ops.release(lock, queue, owner, want, stem, channel, used)
+function ops.release(lock, queue, owner, channel, stem, want, used)
   if used then
     raise_fence_above(used)
   end
@@ -159,7 +182,7 @@ function ops.release(lock, queue, owner, want, stem, channel, used)
   return GONE
 end
 
-function ops.force(lock, queue, _, want, stem, channel)
+function ops.force(lock, queue, channel, stem, want)
   local mode = rule.survey(lock, stem)
   if not mode or (mode == 'read') ~= (want == 'r') then
     return '0'
@@ -176,7 +199,7 @@ function ops.force(lock, queue, _, want, stem, channel)
   return '1'
 end
 
-function ops.info(lock, queue, _, _, stem)
+function ops.info(lock, queue, stem)
   local report = { text(live_waiters(queue)), '0' }
   if rule.survey(lock, stem) then
     local holders, total = rule.holders(lock, stem, 500)

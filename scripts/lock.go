@@ -42,43 +42,42 @@ func RWLock(name string) (read, write Lock) {
 	return read, write
 }
 
-func (l *Lock) op(verb, owner string, args ...string) Op {
-	all := append(make([]string, 0, 3+len(args)), owner, l.want, l.stem)
-	return Op{l.script, verb, l.name, l.queue, append(all, args...)}
-}
+// op takes first the arguments that differ most, as a batch sends only once
+// those at the end that do not.
+func (l *Lock) op(verb string, args ...string) Op { return Op{l.script, verb, l.name, l.queue, args} }
 
 // Take tries for the lock. If the owner has it already, its lease starts again.
 func (l *Lock) Take(a Attempt, lease time.Duration) Op {
 	if a.Writer != "" {
-		return l.op("take", a.Owner, millis(lease), "0", "0", a.Writer)
+		return l.op("take", a.Owner, l.stem, l.want, millis(lease), "0", "0", a.Writer)
 	}
-	return l.op("take", a.Owner, millis(lease), a.waited(), millis(a.Stay))
+	return l.op("take", a.Owner, l.stem, l.want, millis(lease), a.waited(), millis(a.Stay))
 }
 
 // Renew gives a hold at least lease more to live.
 func (l *Lock) Renew(owner string, lease time.Duration) Op {
-	return l.op("renew", owner, millis(lease))
+	return l.op("renew", owner, l.stem, l.want, millis(lease))
 }
 
 // Count is Renew that also adds delta, 1 or -1, to the hold count.
 func (l *Lock) Count(owner string, delta int64, lease time.Duration) Op {
-	return l.op("count", owner, decimal(delta), millis(lease))
+	return l.op("count", owner, l.stem, l.want, decimal(delta), millis(lease))
 }
 
 // Release ends a hold or a wait. If the owner gave out fences of its own,
 // lastFence is the highest; otherwise it is 0.
 func (l *Lock) Release(owner string, lastFence int64) Op {
 	if lastFence == 0 {
-		return l.op("release", owner, l.Channel)
+		return l.op("release", owner, l.Channel, l.stem, l.want)
 	}
-	return l.op("release", owner, l.Channel, decimal(lastFence))
+	return l.op("release", owner, l.Channel, l.stem, l.want, decimal(lastFence))
 }
 
 // Force frees the lock whoever holds it. The reply is "1" if anyone did.
-func (l *Lock) Force() Op { return l.op("force", "", l.Channel) }
+func (l *Lock) Force() Op { return l.op("force", l.Channel, l.stem, l.want) }
 
 // Info asks for the lock's state, which [ParseReport] reads.
-func (l *Lock) Info() Op { return l.op("info", "") }
+func (l *Lock) Info() Op { return l.op("info", l.stem) }
 
 // Report is the state of a lock.
 type Report struct {

@@ -71,3 +71,30 @@ function rule.drop(lock, _, owner)
 end
 
 function rule.forget() end
+
+-- With no queue behind any lock of a run, those that are held go in one command.
+function bulk.release(lines, first, last, at, own, args)
+  local keys, held = {}, 0
+  for i = first, last do
+    keys[i - first + 1] = KEYS[2 * i - 2]
+  end
+  if own ~= 2 or args[5] ~= nil or call('exists', unpack(keys)) > 0 then
+    return
+  end
+  local channels = {}
+  for i = first, last do
+    local lock = KEYS[2 * i - 3]
+    if try('hexists', lock, ARGV[at + 1]) == 1 then
+      held = held + 1
+      keys[held], channels[i] = lock, ARGV[at + 2]
+    end
+    at = at + own
+  end
+  call('del', unpack(keys, 1, held))
+  for i, channel in pairs(channels) do
+    lines[i] = '+'
+    if announce(channel, '0') > 0 then
+      stand_back(KEYS[2 * i - 2], PAUSE_MS)
+    end
+  end
+end

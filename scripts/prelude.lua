@@ -8,12 +8,17 @@
 -- ARGV[3]  how long its record is kept, in ms
 -- ARGV[4]  flags: 'c' on a Cluster, 'f' to run even on a full server
 -- ARGV[5]  the calling process, as "pid host"
--- ARGV[6]  one byte for each operation: how many arguments it has
--- ARGV[7…] for each operation its verb, then its arguments
+-- ARGV[6]  three bytes for each run of like operations: how many they are, how
+--          many arguments each has of its own, and how many more they share
+-- ARGV[7…] for each run its verb, the shared arguments, then each one's own
 --
 -- dispatch.lua, the end of every script, describes the reply.
 
-local ops = {}
+local ops = {} -- verb → function(key, side key, arguments…), which returns the reply
+-- verb → function(lines, first, last, at, own, args), a shortcut for a run. It
+-- fills in those of lines[first] to lines[last] that it can, and ops does the rest.
+-- The own arguments follow ARGV[at], and args has the shared ones in their places.
+local bulk = {}
 local PROCESS = ARGV[5]
 local CLUSTER = string.find(ARGV[4], 'c', 1, true)
 local WRONG_KIND = 'WRONGKIND'
@@ -23,7 +28,7 @@ local position = 0 -- of the running operation in the batch
 local last_fence -- the counter's text, if it has any
 local fence -- what the counter becomes, if the batch changes it
 
-local try = redis.pcall
+local try, type = redis.pcall, type
 
 -- Redis does not say which command an ACL refused, so call does.
 local function call(command, ...)

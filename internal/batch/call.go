@@ -74,9 +74,9 @@ func (c *call) command(ctx context.Context, b *Batcher, deadline int64, withSour
 		return redis.NewCmd(ctx, args...)
 	}
 
-	size := 12
+	size := 32
 	for _, r := range c.requests {
-		size += 3 + len(r.Args)
+		size += 2 + min(len(r.Args), 2)
 	}
 	args := append(make([]any, 0, size), "evalsha", c.script.SHA, nil, c.record, keys.InSlot("fence", c.slot))
 	if withSource {
@@ -99,19 +99,15 @@ func (c *call) command(ctx context.Context, b *Batcher, deadline int64, withSour
 	}
 	args[2] = len(args) - 3
 
-	shape := make([]byte, len(c.requests))
-	args = append(args, c.sequence, deadline, (b.life + recordMargin).Milliseconds(), flags, b.Process, shape)
-	for i, r := range c.requests {
-		if r.state.Load() != sent {
-			args = append(args, "")
-			continue
-		}
-		shape[i] = byte(len(r.Args))
-		args = append(args, r.Verb)
-		for j := range r.Args {
-			args = append(args, &r.Args[j]) // a pointer needs no allocation
-		}
+	args = append(args, c.sequence, deadline, (b.life + recordMargin).Milliseconds(), flags, b.Process, nil)
+	shapeAt := len(args) - 1
+	var shape []byte
+	for rest := c.requests; len(rest) > 0; {
+		run := nextRun(rest)
+		args, shape = run.appendTo(args), append(shape, byte(len(run.requests)), byte(run.own), byte(len(run.shared)))
+		rest = rest[len(run.requests):]
 	}
+	args[shapeAt] = shape
 	return redis.NewCmd(ctx, args...)
 }
 

@@ -130,6 +130,9 @@ func (b *Batcher) group(requests []*Request) []*call {
 		last.confirmed = last.confirmed || r.Traits&Confirmed != 0
 		last.forced = last.forced || r.Traits&Grows == 0
 	}
+	for _, c := range calls {
+		gather(c.requests)
+	}
 	return calls
 }
 
