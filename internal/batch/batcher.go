@@ -52,7 +52,8 @@ type Batcher struct {
 	nodes    map[string]*node // by address on a Cluster; otherwise the one
 	records  records
 	sequence int64
-	watching bool // the supervisor's timer is armed
+	ticked   time.Time // when the supervisor's timer was last armed: a clock that is cheap to read
+	watching bool      // the supervisor's timer is armed
 	closed   bool
 }
 
@@ -74,7 +75,6 @@ func New(rdb redis.UniversalClient, config Config) *Batcher {
 
 // Submit queues a request and returns at once.
 func (b *Batcher) Submit(r *Request) {
-	r.submitted = time.Now()
 	key := queueKey{addr: b.likelyAddr(r.Key), urgent: r.Traits&Urgent != 0}
 
 	b.mu.Lock()
@@ -88,8 +88,9 @@ func (b *Batcher) Submit(r *Request) {
 		q = newQueue(b, key)
 		b.queues[key] = q
 	}
-	q.push(r)
 	b.watch()
+	r.submitted = b.ticked
+	q.push(r)
 	b.mu.Unlock()
 }
 

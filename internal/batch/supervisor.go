@@ -16,7 +16,7 @@ const (
 // there is no work costs less than a timer for each request.
 func (b *Batcher) watch() {
 	if !b.watching {
-		b.watching = true
+		b.watching, b.ticked = true, time.Now()
 		time.AfterFunc(min(100*time.Millisecond, b.Lease/12), b.supervise)
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"math"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -62,19 +63,33 @@ func (n *Named) Await(ctx context.Context, w Wait) error {
 	return err
 }
 
-// seeker is the state of one Wait. It belongs to the waiting goroutine; others
-// touch only signal, woken and offer.
+// seeker carries out one Wait after another: reusing it takes a third off the
+// cost of a free lock.
 type seeker struct {
+	mailbox
+	spare *question // one that was answered, and so is the seeker's again
+	search
+}
+
+var seekers = sync.Pool{New: func() any { return &seeker{mailbox: mailbox{signal: make(chan struct{}, 1)}} }}
+
+// mailbox is how other goroutines reach a seeker. They may still wake one that has
+// gone on to another wait, which does no harm.
+type mailbox struct {
+	signal chan struct{}
+	woken  atomic.Bool
+	offer  atomic.Pointer[scripts.Notice] // set only while it is registered
+}
+
+// search is the state of one Wait, and belongs to the waiting goroutine.
+type search struct {
 	Wait
 	c       *Client
 	place   line.Waiter[*lease]
 	attempt Attempt
 	began   time.Time
 
-	signal chan struct{}
-	woken  atomic.Bool
-	offer  atomic.Pointer[scripts.Notice]
-
+	delayed    bool // it has been parked or refused
 	registered bool // with the inbox
 	queued     bool // the server may have something of this owner's
 	busy       bool // the last answer was a refusal
@@ -84,8 +99,9 @@ type seeker struct {
 
 	// What run came to.
 	answer    Answer
-	inherited bool // the lease is the queue entry's
-	obeyed    bool // the line gave it its outcome
+	took      time.Duration // from began to the answer, if it granted a lease
+	inherited bool          // the lease is the queue entry's
+	obeyed    bool          // the line gave it its outcome
 	passed    *lease
 }
 
@@ -99,7 +115,8 @@ var (
 
 func (c *Client) newSeeker(w Wait) *seeker {
 	c.active.Add(1)
-	s := &seeker{Wait: w, c: c, began: time.Now(), signal: make(chan struct{}, 1)}
+	s := seekers.Get().(*seeker)
+	s.Wait, s.c, s.began = w, c, time.Now()
 	s.Try = w.Try || w.Bounded && w.MaxWait == 0
 	s.place.Accepts = w.accepts
 	if w.Manner == AsRoomAllows {
@@ -229,6 +246,7 @@ func (s *seeker) obey(order line.Order[*lease]) error {
 
 func (s *seeker) park(ctx context.Context) (line.Order[*lease], error) {
 	var none line.Order[*lease]
+	s.delayed = true
 	select {
 	case order := <-s.place.Orders:
 		return order, nil
@@ -252,4 +270,6 @@ func (s *seeker) finish() {
 	s.stopListening()
 	s.unregister()
 	s.c.active.Add(-1)
+	s.search = search{}
+	seekers.Put(s)
 }

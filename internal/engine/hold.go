@@ -40,6 +40,7 @@ func (h *Hold) Unlock(ctx context.Context) error { return h.release().wait(ctx) 
 type release struct {
 	hold    *Hold
 	giving  *giving
+	last    bool // it releases the lease
 	members []release
 	err     error
 }
@@ -65,10 +66,10 @@ func (h *Hold) release() release {
 	if h.turn.vacant() {
 		h.entered.leaveTurn()
 	}
-	lost := ls.lost
+	lost, final := ls.lost, ls.refs == 1
 	giving := ls.unref(h.renews, true)
 	ls.lock.observeSince(h.values, EventHold, ls.lock.Kind, h.since, lost)
-	return release{hold: h, err: lost, giving: giving}
+	return release{hold: h, err: lost, giving: giving, last: final}
 }
 
 func (r release) wait(ctx context.Context) error {
@@ -80,7 +81,7 @@ func (r release) wait(ctx context.Context) error {
 		var gone bool
 		if gone, err = r.giving.wait(ctx); gone || errors.Is(err, ErrWrongKind) {
 			// A re-entry's release may be overtaken by that of the last hold.
-			if err = nil; ls.lose(errGone) || r.giving.last {
+			if err = nil; ls.lose(errGone) || r.last {
 				err = errGone
 			}
 		}

@@ -28,10 +28,7 @@ const (
 // Notify delivers a notice, from a script or from a Store that has its own.
 func (c *Client) Notify(n scripts.Notice) {
 	c.mu.Lock()
-	s, ls := c.inbox.seekers.Get(n.Token), c.leases.Get(leaseKey{n.Token, n.Shared})
-	c.mu.Unlock()
-
-	if s != nil {
+	if s := c.inbox.seekers.Get(n.Token); s != nil {
 		if n.Granted {
 			s.offer.Store(&n)
 		} else if n.Gone {
@@ -39,6 +36,9 @@ func (c *Client) Notify(n scripts.Notice) {
 		}
 		s.wake()
 	}
+	ls := c.leases.Get(leaseKey{n.Token, n.Shared})
+	c.mu.Unlock()
+
 	if ls != nil && n.Gone {
 		ls.lose(errForced)
 	}

@@ -75,7 +75,7 @@ func (s *seeker) acceptOffer(stay time.Duration) bool {
 		offer.Deadline != s.answer.Now+stay.Microseconds() || time.Since(s.answer.Sent) > stay/2 {
 		return false
 	}
-	s.answer.Verdict, s.inherited = offer.Verdict, true
+	s.answer.Verdict, s.inherited, s.took = offer.Verdict, true, time.Since(s.began)
 	return true
 }
 
@@ -89,7 +89,6 @@ func (s *seeker) startAfresh(ctx context.Context, cause error) error {
 // newOwner keeps further attempts apart from a withdrawal that is under way.
 func (s *seeker) newOwner() {
 	s.unregister()
-	s.offer.Store(nil)
 	s.woken.Store(false)
 	s.becomeOwner(0)
 }
@@ -114,7 +113,8 @@ func (s *seeker) ask(ctx context.Context, stay time.Duration) error {
 		if !s.answer.Granted || s.lease == 0 {
 			return nil
 		}
-		late := time.Since(s.answer.Sent)
+		s.took = time.Since(s.began)
+		late := s.took - s.answer.Sent.Sub(s.began)
 		if late < s.lease/2 || repeats == 2 && late < usable(s.lease) {
 			return nil
 		}
@@ -127,17 +127,23 @@ func (s *seeker) ask(ctx context.Context, stay time.Duration) error {
 
 func (s *seeker) askOnce(ctx context.Context, stay time.Duration) error {
 	s.woken.Store(false)
-	s.attempt.Stay, s.attempt.Waited = stay, time.Since(s.began)
-	if s.attempt.Waited < time.Millisecond {
-		s.attempt.Waited = 0 // noise, which could swap two arrivals
+	if s.attempt.Stay = stay; s.delayed {
+		s.attempt.Waited = time.Since(s.began)
 	}
-	q := &question{c: s.c, source: s.Source, attempt: s.attempt, queued: s.queued, signal: s.signal}
-	s.queued = false // if it fails, q withdraws
+	q := s.spare
+	if q == nil {
+		q = new(question)
+	}
+	*q = question{c: s.c, source: s.Source, attempt: s.attempt, queued: s.queued, signal: s.signal}
+	s.spare, s.delayed, s.queued = nil, true, false // if it fails, q withdraws
 
 	err := q.wait(ctx, s.Source.Ask(s.attempt, q))
 	s.answer = Answer{}
 	if q.answered.Load() {
 		s.answer = q.answer
+	}
+	if err == nil {
+		*q, s.spare = question{}, q
 	}
 	return err
 }
@@ -155,9 +161,10 @@ type question struct {
 }
 
 func (q *question) Done(answer Answer) {
+	signal := q.signal // q may be reused as soon as it is answered
 	q.answer = answer
 	q.answered.Store(true)
-	nudge(q.signal)
+	nudge(signal)
 }
 
 func (q *question) Settled(answer Answer) {
@@ -212,9 +219,9 @@ func (s *seeker) sleep(ctx context.Context, d time.Duration) error {
 	}
 }
 
-func (s *seeker) wake() {
-	s.woken.Store(true)
-	nudge(s.signal)
+func (m *mailbox) wake() {
+	m.woken.Store(true)
+	nudge(m.signal)
 }
 
 func nudge(c chan struct{}) {
@@ -239,6 +246,7 @@ func (s *seeker) unregister() {
 		s.registered = false
 		s.c.mu.Lock()
 		s.c.inbox.seekers.Delete(s.attempt.Token)
+		s.offer.Store(nil)
 		s.c.mu.Unlock()
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/redlatch/redlatch/internal/line"
 	"github.com/redlatch/redlatch/watchdog"
 )
 
@@ -13,18 +14,18 @@ import (
 // and so do those that it is passed to in a turn. It is live until it is released
 // or lost, and in Client.leases for just that long.
 type lease struct {
-	lock    *Lock
-	token   uint64
-	owner   string
-	granted time.Time // if it is passable
-	watch   watchdog.Lease
+	lock  *Lock
+	token uint64
+	owner string
+	turn  line.Turn[*lease]
+	watch watchdog.Lease
 
 	// Guarded by Client.mu.
 	holds    []*Hold
 	refs     int32 // holds, and acquisitions that are about to make one
 	renewers int32 // those of them that want the watchdog
 	fence    int64
-	passes   int32
+	passed   bool
 	passable bool
 	lent     bool // its token has been used for a downgrade
 	released bool
@@ -126,12 +127,12 @@ func (ls *lease) unref(renews, counted bool) *giving {
 		return nil
 	case ls.refs > 0:
 		command.Verb, command.Delta = Count, -1
-	case ls.passes > 0:
+	case ls.passed:
 		command.LastFence = ls.fence
 	}
 	if ls.lost == nil { // else the release only spares the next holder a wait
 		g = c.newGiving()
-		g.last, to = ls.refs == 0, g
+		to = g
 	}
 	if ls.refs == 0 {
 		ls.released = true
@@ -141,21 +142,19 @@ func (ls *lease) unref(renews, counted bool) *giving {
 
 	l.Store.Send(command, to)
 	if command.Verb == Release {
-		c.lines.EndTurn(l.line(), ls)
+		c.lines.EndTurn(ls.turn, ls)
 	}
 	return g
 }
 
-// pass hands the last reference to a local waiter, if its turn still runs. Each
-// holder needs a larger fence, and the server's next one is its clock, so there
-// is room for one in each microsecond. The caller holds Client.mu.
+// pass hands the last reference to a local waiter, if its turn still runs. The
+// caller holds Client.mu.
 func (ls *lease) pass() bool {
-	l, c := ls.lock, ls.lock.Client
-	if !ls.passable || ls.lost != nil || c.draining ||
-		int64(ls.passes)+1 >= time.Since(ls.granted).Microseconds() || !c.lines.Pass(l.line(), ls) {
+	c := ls.lock.Client
+	if !ls.passable || ls.lost != nil || c.draining || !c.lines.Pass(ls.turn, ls) {
 		return false
 	}
-	ls.passes++
+	ls.passed = true
 	ls.fence++
 	return true
 }
@@ -205,7 +204,7 @@ func (ls *lease) lose(cause error) bool {
 		h.end(l.Fail("hold", cause))
 	}
 	if first {
-		c.lines.EndTurn(l.line(), ls)
+		c.lines.EndTurn(ls.turn, ls)
 		if errors.Is(cause, ErrLost) {
 			c.Observe(Event{Kind: EventLoss, Primitive: l.Kind, Name: l.Name, Err: cause})
 		}

@@ -35,12 +35,6 @@ type Lock struct {
 	HandsOver bool
 }
 
-// turn is how long a lock passes among local waiters before it goes back
-// through the server.
-const turn = 2 * time.Millisecond
-
-func (l *Lock) line() line.Key { return line.Key{Kind: l.Kind, Name: l.Key} }
-
 func (l *Lock) leaseTime() time.Duration {
 	if l.Fixed {
 		return l.Lease
@@ -103,7 +97,7 @@ func (l *Lock) take(ctx context.Context, write *Hold, try bool) (*Hold, error) {
 	c := l.Client
 	passes := l.Access == Exclusive && !l.Fair && !l.Fixed
 	w := Wait{
-		Source: (*lockSource)(l), Line: l.line(), Weight: max(l.Weight, 1),
+		Source: (*lockSource)(l), Line: line.Key{Kind: l.Kind, Name: l.Key}, Weight: max(l.Weight, 1),
 		Try: try, Bounded: l.Bounded, MaxWait: l.MaxWait,
 		lease: l.leaseTime(), inherits: l.HandsOver && !l.Fixed, accepts: passes, unlimited: l.Access == Read,
 	}
@@ -129,10 +123,8 @@ func (l *Lock) take(ctx context.Context, write *Hold, try bool) (*Hold, error) {
 	}
 
 	ls := &lease{lock: l, token: s.attempt.Token, owner: s.attempt.Owner, fence: s.answer.Fence}
-	ls.passable = passes && s.answer.Clocked
-	if ls.passable {
-		ls.granted = time.Now()
-		c.lines.Hold(&s.place, ls, ls.granted.Add(turn))
+	if passes && s.answer.Clocked {
+		ls.turn, ls.passable = c.lines.Hold(&s.place, ls, s.began.Add(s.took)), true
 	}
 	term := w.lease
 	if s.inherited {

@@ -166,7 +166,7 @@ func (h *Hold) fixLease(ctx context.Context, term time.Duration) error {
 	}
 	c.dog.Forget(&ls.watch)
 	c.dog.Watch(&ls.watch, ls, deadline, time.Time{})
-	ls.fence, ls.passes = q.answer.Fence, 0
+	ls.fence, ls.passed = q.answer.Fence, false
 	h.fence = ls.fence
 	return nil
 }

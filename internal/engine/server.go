@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"reflect"
-	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -119,43 +118,3 @@ func (n *Named) GiveBack(ctx context.Context, name string, op scripts.Op) error 
 
 // Background runs an operation that tidies up, with nobody waiting for it.
 func (s *Server) Background(op scripts.Op) { s.Send(op, batch.Insistent, nil, s.client.newGiving()) }
-
-// giving receives the answer to something that is being given back. Shutdown
-// waits for it, even if its caller no longer does.
-type giving struct {
-	client *Client
-	last   bool // it releases a lease's last hold
-	answer Answer
-	done   chan struct{}
-}
-
-func (c *Client) newGiving() *giving {
-	c.active.Add(1)
-	return &giving{client: c, done: make(chan struct{})}
-}
-
-func (g *giving) Done(answer Answer) {
-	g.answer = answer
-	g.client.active.Add(-1)
-	close(g.done)
-}
-
-func (*giving) Settled(Answer) {}
-
-const giveBackGrace = 500 * time.Millisecond
-
-func (g *giving) wait(ctx context.Context) (gone bool, err error) {
-	select {
-	case <-g.done:
-	case <-ctx.Done():
-		select {
-		case <-g.done:
-		case <-time.After(giveBackGrace):
-			return false, both(ErrOutcomeUnknown, contextError(ctx))
-		}
-	}
-	if errors.Is(g.answer.Err, batch.ErrUnreachable) {
-		return false, both(ErrOutcomeUnknown, g.answer.Err)
-	}
-	return g.answer.Gone, Unknown(g.answer.Result)
-}

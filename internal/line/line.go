@@ -65,7 +65,8 @@ type line[T comparable] struct {
 	open        bool // newcomers may ask for themselves
 
 	holding  T // the local hold whose turn it is, if any
-	turnEnds time.Time
+	turnFrom time.Time
+	passes   int64
 	timer    *time.Timer
 }
 
@@ -226,7 +227,7 @@ func (t *Table[T]) advance(l *line[T]) {
 		if l.first.role == Parked && !t.awaitsPass(l) {
 			l.first.order(Order[T]{Role: Lead})
 		}
-	case l.holding == none && t.lines.Get(l.key) == l:
+	case l.holding == none:
 		t.lines.Delete(l.key)
 	}
 }

@@ -2,43 +2,55 @@ package line
 
 import "time"
 
-// Hold takes out a lead that was granted an exclusive lock. Until the turn ends,
-// the lock can pass to those who wait behind it. EndTurn must follow. A waiter
-// that is in no line gets no turn.
-func (t *Table[T]) Hold(lead *Waiter[T], value T, turnEnds time.Time) {
+// turnLength is how long a lock passes among local waiters before it goes back
+// through the server.
+const turnLength = 2 * time.Millisecond
+
+// Turn is a line whose first waiter may get the lock from a local holder. The
+// zero value has no waiters.
+type Turn[T comparable] struct{ line *line[T] }
+
+// Hold takes out a lead that was granted an exclusive lock at the given time, and
+// starts its turn. EndTurn must follow.
+func (t *Table[T]) Hold(lead *Waiter[T], value T, granted time.Time) Turn[T] {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	l := lead.line
-	if l == nil {
-		return
+	if l != nil {
+		l.remove(lead)
+		l.stopTimer()
+		l.holding, l.turnFrom, l.passes, l.busy = value, granted, 0, true
+		t.advance(l)
 	}
-	l.remove(lead)
-	l.stopTimer()
-	l.holding, l.turnEnds, l.busy = value, turnEnds, true
-	t.advance(l)
+	return Turn[T]{l}
 }
 
 // Pass gives value to the first waiter, and reports false if there is none who
 // can have it or the turn is over.
-func (t *Table[T]) Pass(key Key, value T) bool {
+//
+// It passes at most once for each microsecond of the turn. Each holder needs a
+// larger fence, and the server's next one is its clock.
+func (t *Table[T]) Pass(turn Turn[T], value T) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	l := t.lines.Get(key)
-	if l == nil || l.holding != value || l.first == nil || l.first.role != Parked || !t.awaitsPass(l) {
+	l := turn.line
+	if l == nil || l.holding != value || l.first == nil || l.first.role != Parked || !t.awaitsPass(l) ||
+		l.passes+1 >= time.Since(l.turnFrom).Microseconds() {
 		return false
 	}
 	w := l.first
 	l.remove(w)
+	l.passes++
 	w.order(Order[T]{Role: Passed, Value: value})
 	t.advance(l)
 	return true
 }
 
-// EndTurn sends the first waiter to the server, if it was value's turn.
-func (t *Table[T]) EndTurn(key Key, value T) {
+// EndTurn sends the first waiter to the server, if it was still value's turn.
+func (t *Table[T]) EndTurn(turn Turn[T], value T) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if l := t.lines.Get(key); l != nil && l.holding == value {
+	if l := turn.line; l != nil && l.holding == value {
 		var none T
 		l.holding = none
 		l.stopTimer()
@@ -53,10 +65,10 @@ func (t *Table[T]) awaitsPass(l *line[T]) bool {
 	if l.holding == none || !l.first.Accepts {
 		return false
 	}
-	left := time.Until(l.turnEnds)
+	left := turnLength - time.Since(l.turnFrom)
 	if left > 0 && l.timer == nil {
-		key, value := l.key, l.holding
-		l.timer = time.AfterFunc(left, func() { t.EndTurn(key, value) })
+		value := l.holding
+		l.timer = time.AfterFunc(left, func() { t.EndTurn(Turn[T]{l}, value) })
 	}
 	return left > 0
 }

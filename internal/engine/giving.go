@@ -1,0 +1,58 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/redlatch/redlatch/internal/batch"
+)
+
+// giving receives the answer to something that is being given back. Shutdown
+// waits for it, even if its caller no longer does.
+type giving struct {
+	client *Client
+	gone   bool
+	err    error
+	done   chan struct{} // gets one value
+}
+
+var givings = sync.Pool{New: func() any { return &giving{done: make(chan struct{}, 1)} }}
+
+func (c *Client) newGiving() *giving {
+	c.active.Add(1)
+	g := givings.Get().(*giving)
+	g.client = c
+	return g
+}
+
+func (g *giving) Done(answer Answer) {
+	g.gone, g.err = answer.Gone, Unknown(answer.Result)
+	if !answer.MayHaveRun && errors.Is(answer.Err, batch.ErrUnreachable) {
+		g.err = both(ErrOutcomeUnknown, answer.Err)
+	}
+	g.client.active.Add(-1)
+	g.done <- struct{}{}
+}
+
+func (*giving) Settled(Answer) {}
+
+const giveBackGrace = 500 * time.Millisecond
+
+// wait may be called once, and g is not to be used after it.
+func (g *giving) wait(ctx context.Context) (gone bool, err error) {
+	select {
+	case <-g.done:
+	case <-ctx.Done():
+		select {
+		case <-g.done:
+		case <-time.After(giveBackGrace):
+			return false, both(ErrOutcomeUnknown, contextError(ctx))
+		}
+	}
+	gone, err = g.gone, g.err
+	g.client, g.err = nil, nil
+	givings.Put(g)
+	return gone, err
+}
