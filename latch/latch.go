@@ -5,6 +5,8 @@
 //
 // Each setting of the count is a round. Waiters belong to the round that they
 // first saw, and go when it reaches zero, even if the latch is set again at once.
+// Java has no rounds: if it both ends a count and at once sets one that is no
+// higher, Go's waiters take that for the same round, as Java's own do.
 package latch
 
 import (
@@ -16,7 +18,6 @@ import (
 	"github.com/redlatch/redlatch"
 	"github.com/redlatch/redlatch/internal/batch"
 	"github.com/redlatch/redlatch/internal/engine"
-	"github.com/redlatch/redlatch/internal/line"
 	"github.com/redlatch/redlatch/scripts"
 )
 
@@ -101,45 +102,4 @@ func (l *Latch) Count(ctx context.Context) (int64, error) {
 // [ErrDeleted]. Java's stay blocked, as they do when Java deletes it.
 func (l *Latch) Delete(ctx context.Context) (bool, error) {
 	return l.named.Write(ctx, "delete", l.ops.Delete(), 0)
-}
-
-// Wait returns nil when the count has reached zero, or at once if it is not set.
-func (l *Latch) Wait(ctx context.Context) error {
-	if l.named.Err != nil {
-		return l.named.Fail("wait for", l.named.Err)
-	}
-	// Each waiter learns its round for itself. Then those of one round share a watch.
-	var round scripts.Round
-	err := l.await(ctx, "", engine.Separately, func(a *engine.Answer) {
-		a.Granted = true
-		round = scripts.ParseRound(a.Reply)
-	})
-	if err == nil && round.Ended == "" {
-		err = l.await(ctx, round.ID, engine.AllAtOnce, readRound)
-	}
-	return l.named.Fail("wait for", err)
-}
-
-func (l *Latch) await(ctx context.Context, round string, manner engine.Manner, read func(*engine.Answer)) error {
-	source := &engine.ScriptedSource{
-		Spot: engine.Spot{Server: l.named.Server(), Key: l.named.Key, Channel: l.ops.Channel},
-		Op:   func(scripts.Attempt) scripts.Op { return l.ops.Watch(round) },
-		Read: read,
-	}
-	return l.named.Await(ctx, engine.Wait{
-		Source: source, Line: line.Key{Kind: "latch", Name: round}, Manner: manner, Unobserved: round == "",
-	})
-}
-
-func readRound(a *engine.Answer) {
-	round := scripts.ParseRound(a.Reply)
-	a.Granted, a.Listen = round.Ended != "", true
-	switch {
-	case round.Ended == scripts.RoundDeleted:
-		a.Err = ErrDeleted
-	case round.Ended == scripts.RoundExpired:
-		a.Err = ErrExpired
-	case round.Left >= 0:
-		a.Retry = round.Left + time.Millisecond
-	}
 }

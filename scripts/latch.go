@@ -57,6 +57,7 @@ const (
 	RoundZero    = "zero"
 	RoundDeleted = "deleted"
 	RoundExpired = "expired"
+	RoundUnset   = "unset" // by Java, which leaves no record of how
 )
 
 // Round is the state of one setting of a latch's count.

@@ -11,7 +11,8 @@
 -- down(channel[, id])    '+'
 -- count()                the count
 -- delete(channel)        '1' if it existed, or '0'
--- watch([round])         'zero', 'deleted' or 'expired'; or "round ms-left" while it counts
+-- watch([round])         "round ms-left" while it counts; then 'zero', 'deleted',
+--                        'expired', or 'unset' if another program removed the count
 
 local ENDED_MS = 300000
 local IDLE_ROUND_MS = '2592000000' -- 30 days, for a latch that has no expiry
@@ -41,7 +42,7 @@ local function current(latch, side, ended)
     return count, round
   end
   local expired = fields[3] and now / 1000 >= tonumber(fields[3])
-  finish(side, ended, round, expired and 'expired' or 'zero')
+  finish(side, ended, round, expired and 'expired' or count and 'zero' or 'unset')
   return count
 end
 

@@ -9,7 +9,7 @@ local function stored_count(key)
     return nil
   end
   local count = string.find(value, '^%-?%d+$') and tonumber(value)
-  if not count or math.abs(count) > MAX_COUNT or text(count) ~= value then
+  if not count or math.abs(count) > MAX_COUNT or text(count) ~= value or value == '-0' then
     error(WRONG_KIND, 0)
   end
   return count
