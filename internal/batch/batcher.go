@@ -73,24 +73,31 @@ func New(rdb redis.UniversalClient, config Config) *Batcher {
 	return b
 }
 
-// Submit queues a request and returns at once.
-func (b *Batcher) Submit(r *Request) {
-	key := queueKey{addr: b.likelyAddr(r.Key), urgent: r.Traits&Urgent != 0}
+// Submit queues requests, so that they leave together, and returns at once.
+func (b *Batcher) Submit(requests ...*Request) {
+	for _, r := range requests {
+		r.addr = b.likelyAddr(r.Key)
+	}
 
 	b.mu.Lock()
 	if b.closed {
 		b.mu.Unlock()
-		r.abandon(ErrClosed)
+		for _, r := range requests {
+			r.abandon(ErrClosed)
+		}
 		return
 	}
-	q := b.queues[key]
-	if q == nil {
-		q = newQueue(b, key)
-		b.queues[key] = q
-	}
 	b.watch()
-	r.submitted = b.ticked
-	q.push(r)
+	for _, r := range requests {
+		key := queueKey{addr: r.addr, urgent: r.Traits&Urgent != 0}
+		q := b.queues[key]
+		if q == nil {
+			q = newQueue(b, key)
+			b.queues[key] = q
+		}
+		r.submitted = b.ticked
+		q.push(r)
+	}
 	b.mu.Unlock()
 }
 

@@ -19,6 +19,7 @@ type call struct {
 	bySlot    bool // its keys are in one slot
 	confirmed bool // it needs the replicas' confirmation
 	forced    bool // it must run on a full server
+	insistent bool
 	record    string
 	sequence  int64
 

@@ -32,6 +32,7 @@ type Request struct {
 	Receiver Receiver
 
 	state     atomic.Int32
+	addr      string
 	submitted time.Time
 	solo      bool // it gets a call to itself
 }
@@ -70,6 +71,10 @@ const (
 	abandoned       // part of a call, but nobody waits for it
 	finished
 )
+
+// Queued reports whether the request has yet to be sent, so that its result will
+// be from after now.
+func (r *Request) Queued() bool { return r.state.Load() == queued }
 
 // Cancel withdraws the request. It reports false if it is too late, and Done has
 // been or is about to be called.

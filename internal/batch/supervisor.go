@@ -10,6 +10,7 @@ const (
 	briefFailures = 4
 	briefSilence  = 5 * time.Second
 	resendAfter   = 500 * time.Millisecond
+	insistAfter   = 200 * time.Millisecond // within the time that a give-back waits with no context
 )
 
 // watch arms the supervisor. The caller holds b.mu. A slow tick that stops when
@@ -17,7 +18,7 @@ const (
 func (b *Batcher) watch() {
 	if !b.watching {
 		b.watching, b.ticked = true, time.Now()
-		time.AfterFunc(min(100*time.Millisecond, b.Lease/12), b.supervise)
+		time.AfterFunc(min(50*time.Millisecond, b.Lease/12), b.supervise)
 	}
 }
 
@@ -42,6 +43,9 @@ func (b *Batcher) supervise() {
 			case !f.attempted.IsZero() && now.Sub(f.attempted) >= b.patienceFor(f):
 				f.resend(now)
 			}
+			if q.trouble == nil && now.Sub(f.began) >= resendAfter && now.Sub(q.answered) >= resendAfter {
+				q.trouble = errSilent
+			}
 			slow = slow || f.pilot > 0 || f.lastErr != nil
 		}
 		if slow {
@@ -64,15 +68,16 @@ func (b *Batcher) supervise() {
 // patienceFor returns how long a flight's attempt may take before another is
 // made. The caller holds b.mu.
 func (b *Batcher) patienceFor(f *flight) time.Duration {
-	return min(resendAfter, b.Lease/6) << min(f.pilot, 2)
+	patience := resendAfter
+	if f.pilot == 0 && slices.ContainsFunc(f.calls, func(c *call) bool { return c.insistent }) {
+		patience = insistAfter
+	}
+	return min(patience, b.Lease/6) << min(f.pilot, 2)
 }
 
 // resend starts another goroutine on a flight. The caller holds Batcher.mu.
 func (f *flight) resend(now time.Time) {
 	q := f.q
-	if q.trouble == nil && q.answered.Before(f.attempted) {
-		q.trouble = errSilent
-	}
 	f.pilot++
 	f.attempted = now
 	go func(pilot int) {

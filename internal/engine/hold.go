@@ -34,7 +34,23 @@ func (h *Hold) FenceOf(name string) int64 {
 }
 
 // Unlock gives the hold back, whatever becomes of ctx.
-func (h *Hold) Unlock(ctx context.Context) error { return h.release().wait(ctx) }
+func (h *Hold) Unlock(ctx context.Context) error {
+	own := HoldFrom(ctx) != nil && ctx.Err() == nil
+	r := h.release()
+	if own && ctx.Err() != nil {
+		// The release has itself ended ctx, which is no sign that the caller is in a hurry.
+		deadline := time.Now().Add(ownContextWait)
+		if d, ok := ctx.Deadline(); ok && d.Before(deadline) {
+			deadline = d
+		}
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithDeadline(context.WithoutCancel(ctx), deadline)
+		defer cancel()
+	}
+	return r.wait(ctx)
+}
+
+const ownContextWait = 3 * time.Second
 
 // release is an Unlock that has been begun.
 type release struct {

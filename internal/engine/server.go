@@ -40,8 +40,8 @@ func (c *Client) AddServer(rdb redis.UniversalClient) (*Server, error) {
 	return s, nil
 }
 
-// Submit queues a request and returns at once.
-func (s *Server) Submit(r *batch.Request) { s.batcher.Submit(r) }
+// Submit queues requests, so that they leave together, and returns at once.
+func (s *Server) Submit(requests ...*batch.Request) { s.batcher.Submit(requests...) }
 
 // Trouble returns why the server of a key is not answering, or nil if it is.
 func (s *Server) Trouble(key string) error { return s.batcher.Trouble(key) }
