@@ -1,0 +1,125 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"time"
+
+	"github.com/bsm/redislock"
+	"github.com/go-redsync/redsync/v4"
+	"github.com/go-redsync/redsync/v4/redis/goredis/v9"
+	"github.com/redis/go-redis/v9"
+	"github.com/redis/rueidis/rueidislock"
+)
+
+// peerLease is redlatch's default, so that nobody renews during a round.
+const peerLease = 30 * time.Second
+
+// The retry intervals of the peers that poll. The short one finds a free lock
+// sooner; the long one leaves more of the machine to the holder.
+const (
+	eagerRetry = time.Millisecond
+	lazyRetry  = 16 * time.Millisecond
+)
+
+// A transport is a way to use go-redis.
+type transport struct {
+	name string
+	open func(*round) (redis.UniversalClient, error)
+}
+
+var (
+	pooled       = transport{"", func(r *round) (redis.UniversalClient, error) { return r.peerRedis(), nil }}
+	autoPipeline = pipelined(", AutoPipeline", false)
+	fullDuplex   = pipelined(", full duplex", true)
+)
+
+func pipelined(name string, fullDuplex bool) transport {
+	return transport{name, func(r *round) (redis.UniversalClient, error) {
+		options := redis.DefaultBlockingAutoPipelineOptions()
+		options.FullDuplex = fullDuplex
+		return r.peerRedis().AutoPipelineWithOptions(options) // closed with its client
+	}}
+}
+
+// uncontendedPeers never retry, so they differ only in transport.
+func uncontendedPeers() (peers []entrant) {
+	for _, via := range []transport{pooled, autoPipeline, fullDuplex} {
+		peers = append(peers, redsyncPeer("redsync", eagerRetry, via), redislockPeer("redislock", eagerRetry, via))
+	}
+	return append(peers, rueidisPeer)
+}
+
+func contendedPeers() (peers []entrant) {
+	for _, retry := range []time.Duration{eagerRetry, lazyRetry} {
+		peers = append(peers,
+			redsyncPeer(fmt.Sprint("redsync ", retry), retry, pooled),
+			redislockPeer(fmt.Sprint("redislock ", retry), retry, pooled),
+			redislockPeer(fmt.Sprint("redislock ", retry), retry, autoPipeline),
+		)
+	}
+	return append(peers, rueidisPeer)
+}
+
+func redsyncPeer(name string, retry time.Duration, via transport) entrant {
+	options := []redsync.Option{redsync.WithExpiry(peerLease), redsync.WithTries(math.MaxInt), redsync.WithRetryDelay(retry)}
+	return entrant{name + via.name, func(r *round) (client, error) {
+		rdb, err := via.open(r)
+		if err != nil {
+			return nil, err
+		}
+		locks := redsync.New(goredis.NewPool(rdb))
+		return repeating(func(ctx context.Context, w *worker) error {
+			mutex := locks.NewMutex(w.name, options...)
+			if err := mutex.LockContext(ctx); err != nil {
+				return err
+			}
+			w.exclusive()
+			_, err := mutex.UnlockContext(ctx)
+			return err
+		}), nil
+	}}
+}
+
+func redislockPeer(name string, retry time.Duration, via transport) entrant {
+	options := &redislock.Options{RetryStrategy: redislock.LinearBackoff(retry)}
+	return entrant{name + via.name, func(r *round) (client, error) {
+		rdb, err := via.open(r)
+		if err != nil {
+			return nil, err
+		}
+		locks := redislock.New(rdb)
+		return repeating(func(ctx context.Context, w *worker) error {
+			lock, err := locks.Obtain(ctx, w.name, peerLease, options)
+			if err != nil {
+				return err
+			}
+			w.exclusive()
+			return lock.Release(ctx)
+		}), nil
+	}}
+}
+
+var rueidisPeer = entrant{"rueidislock", func(r *round) (client, error) {
+	locks, err := rueidislock.NewLocker(rueidislock.LockerOption{
+		ClientOption:   r.rueidisOptions(),
+		KeyMajority:    1, // one key, not three
+		KeyValidity:    peerLease,
+		NoLoopTracking: true,
+		TryNextAfter:   5 * time.Second, // the default 20 ms abandons requests under load
+	})
+	if err != nil {
+		return nil, err
+	}
+	r.onClose(locks.Close)
+	return repeating(func(ctx context.Context, w *worker) error {
+		_, release, err := locks.WithContext(ctx, w.name)
+		if err != nil {
+			return err
+		}
+		w.exclusive()
+		release()
+		return nil
+	}), nil
+}}
