@@ -1,0 +1,84 @@
+package failovertest
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"time"
+
+	"github.com/redlatch/redlatch"
+	"github.com/redlatch/redlatch/latch"
+	"github.com/redlatch/redlatch/rlock"
+	"github.com/redlatch/redlatch/rwlock"
+	"github.com/redlatch/redlatch/semaphore"
+)
+
+// A use is one round of work with a primitive, which checks its own results.
+// Several clients may run it at once with the same name and guard.
+type use func(ctx context.Context, c *redlatch.Client, name string, g *guard) error
+
+var uses = map[string]use{
+	"rlock": func(ctx context.Context, c *redlatch.Client, name string, g *guard) error {
+		m := rlock.New(c, name)
+		return m.Do(ctx, func(ctx context.Context) error { return m.Do(ctx, g.write) })
+	},
+	"fair": func(ctx context.Context, c *redlatch.Client, name string, g *guard) error {
+		return rlock.NewFair(c, name).Do(ctx, g.write)
+	},
+	"multi": func(ctx context.Context, c *redlatch.Client, name string, g *guard) error {
+		return rlock.NewMulti(c, []string{name + ":a", name + ":b"}).Do(ctx, g.write)
+	},
+	"rwlock": func(ctx context.Context, c *redlatch.Client, name string, g *guard) error {
+		m := rwlock.New(c, name)
+		return errors.Join(m.Do(ctx, g.write), m.RLocker().Do(ctx, g.read))
+	},
+	"semaphore": useSemaphore,
+	"latch":     useLatch,
+}
+
+func fresh(name string) string { return name + ":" + rand.Text() }
+
+func useSemaphore(ctx context.Context, c *redlatch.Client, name string, _ *guard) error {
+	s := semaphore.New(c, fresh(name))
+	if _, err := s.TrySetPermits(ctx, 2); err != nil {
+		return err
+	}
+	if err := s.Acquire(ctx, 2); err != nil {
+		return err
+	}
+	waiter := make(chan error, 1)
+	go func() { waiter <- s.Acquire(ctx, 1) }()
+	time.Sleep(dwell)
+	if err := s.Release(ctx, 2); err != nil {
+		return err
+	}
+	if err := <-waiter; err != nil {
+		return err
+	}
+	free, err := s.Available(ctx)
+	if err != nil {
+		return err
+	}
+	return errors.Join(holds(free == 1, "%d permits are free, want 1", free), errorOf(s.Delete(ctx)))
+}
+
+func useLatch(ctx context.Context, c *redlatch.Client, name string, _ *guard) error {
+	l := latch.New(c, fresh(name), latch.WithTTL(time.Hour))
+	if _, err := l.TrySetCount(ctx, 2); err != nil {
+		return err
+	}
+	waiter := make(chan error, 1)
+	go func() { waiter <- l.Wait(ctx) }()
+	time.Sleep(dwell)
+	if err := errors.Join(l.CountDownOnce(ctx, "first"), l.CountDownOnce(ctx, "first")); err != nil {
+		return err
+	}
+	count, err := l.Count(ctx)
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(holds(count == 1, "the count is %d, want 1", count), l.CountDown(ctx)); err != nil {
+		return err
+	}
+	return <-waiter
+}
