@@ -1,0 +1,63 @@
+-- A job that is to succeed once: a string that is one of
+--
+--   "redlatch:once running owner since pid host"  and lasts as long as the runner's lease
+--   "redlatch:once done until since pid host"     where until is when the success is forgotten
+--
+-- Keys: the job, twice. Its waiters need no queue, as they all want the same end.
+--
+-- take(owner, lease, waited)           a grant (fence.lua), 'done', or a refusal (queue.lua)
+-- renew(owner, lease)                  '+', or '?' if the owner is not the runner
+-- release(owner, channel[, remember])  the same; with remember, it records a success
+
+local GONE = '?'
+local LINGER_MS = 3000 -- lets every waiter see a success, however briefly it is remembered
+
+-- Returns 'running' and the owner, 'done' and until when, or nothing.
+local function state_of(job)
+  local value = call('get', job)
+  if not value then
+    return nil
+  end
+  local state, detail = string.match(value, '^redlatch:once (%a+) (%S+) ')
+  return state or error(WRONG_KIND, 0), detail
+end
+
+local function set_state(job, state, detail, ms)
+  call('set', job, 'redlatch:once ' .. state .. ' ' .. detail .. ' ' .. stamp(PROCESS), 'px', ms)
+end
+
+local function is_runner(job, owner)
+  local state, runner = state_of(job)
+  return state == 'running' and runner == owner
+end
+
+function ops.take(job, _, owner, lease, waited)
+  local state, detail = state_of(job)
+  if state == 'done' and now - waited < tonumber(detail) then
+    return 'done'
+  elseif state == 'running' and detail ~= owner then
+    return refusal(call('pttl', job) + 1, 0, 'l')
+  end
+  set_state(job, 'running', owner, lease)
+  return granted()
+end
+
+function ops.renew(job, _, owner, lease)
+  if not is_runner(job, owner) then
+    return GONE
+  end
+  extend(job, lease)
+  return '+'
+end
+
+function ops.release(job, _, owner, channel, remember)
+  if not is_runner(job, owner) then
+    return GONE
+  elseif remember then
+    set_state(job, 'done', text(now + remember * 1000), text(math.max(tonumber(remember), LINGER_MS)))
+  else
+    call('del', job)
+  end
+  announce(channel, remember and 'done' or 'free')
+  return '+'
+end

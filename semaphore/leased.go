@@ -1,0 +1,107 @@
+package semaphore
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/redlatch/redlatch"
+	"github.com/redlatch/redlatch/internal/engine"
+	"github.com/redlatch/redlatch/scripts"
+)
+
+// Leased is a semaphore whose permits are holds: the watchdog renews them, and
+// they come back when their holder dies. They never re-enter: each call takes
+// more. As a [redlatch.Locker] it takes one permit.
+//
+// It is cheap to make, and goroutines may share one. Java cannot share it.
+type Leased struct {
+	one   engine.Lock
+	store engine.ScriptedStore
+	ops   scripts.Leased
+	limit int64
+}
+
+var _ redlatch.Locker = (*Leased)(nil)
+
+// NewLeased returns the leased semaphore with the given name, which lets out up
+// to limit permits, from 1 to 2^53-1.
+//
+// Redis keeps the holds and not the limit. Each caller is admitted against its
+// own, so there is nothing to set up, and a rolling deploy can change it.
+func NewLeased(c *redlatch.Client, name string, limit int64, opts ...redlatch.LockOption) *Leased {
+	named := engine.Name((*engine.Client)(c), name)
+	if limit < 1 {
+		named.Refuse(fmt.Errorf("the limit of %d is too small: the least is 1", limit))
+	}
+	named.Refuse(engine.CheckCount("limit", limit))
+	config := engine.ConfigureLock(&named, opts)
+
+	s := &Leased{ops: scripts.NewLeased(named.Key, limit), limit: limit}
+	s.store = engine.ScriptedStore{Spot: engine.Spot{Server: named.Server(), Key: named.Key, Channel: s.ops.Channel}, Ops: &s.ops}
+	s.one = engine.Lock{Named: named, LockConfig: config, Store: &s.store, Kind: "leased", Access: engine.Permits, Weight: 1}
+	return s
+}
+
+// sized returns the lock whose holds are n permits.
+func (s *Leased) sized(n int64) *engine.Lock {
+	if n == 1 {
+		return &s.one
+	}
+	lock := s.one
+	if n < 1 || n > s.limit {
+		lock.Refuse(fmt.Errorf("cannot hold %d permits: the least is 1, and the limit is %d", n, s.limit))
+	}
+	lock.Weight, lock.Store = n, &engine.ScriptedStore{Spot: s.store.Spot, Ops: s.ops.Sized(n)}
+	return &lock
+}
+
+// Acquire waits until it can take n permits as one hold, whose Unlock returns them
+// all. Asking for none, or for more than the limit, is an error at once.
+func (s *Leased) Acquire(ctx context.Context, n int64) (*redlatch.Hold, error) {
+	h, err := s.sized(n).Lock(ctx)
+	return (*redlatch.Hold)(h), err
+}
+
+// TryAcquire is Acquire, but returns [redlatch.ErrBusy] if it would have to wait.
+// It takes no permit that an earlier waiter is due.
+func (s *Leased) TryAcquire(ctx context.Context, n int64) (*redlatch.Hold, error) {
+	h, err := s.sized(n).TryLock(ctx)
+	return (*redlatch.Hold)(h), err
+}
+
+// Lock is Acquire for one permit.
+func (s *Leased) Lock(ctx context.Context) (*redlatch.Hold, error) { return s.Acquire(ctx, 1) }
+
+// TryLock is TryAcquire for one permit.
+func (s *Leased) TryLock(ctx context.Context) (*redlatch.Hold, error) { return s.TryAcquire(ctx, 1) }
+
+// Do runs fn under one permit, as [redlatch.Locker] describes.
+func (s *Leased) Do(ctx context.Context, fn func(context.Context) error) error {
+	return s.one.Do(ctx, fn)
+}
+
+// LeasedInfo is the state of a leased semaphore at one moment.
+type LeasedInfo struct {
+	// Held counts the permits that are out. Callers with a higher limit may have
+	// taken more than this one allows.
+	Held int64
+	// Holders lists the 500 holds, at most, whose leases end first. The Count of
+	// each is its number of permits.
+	Holders []redlatch.Holder
+	// Waiters counts the places in Redis's queue: one for each client that waits.
+	Waiters int
+}
+
+// Info returns who holds permits, since when, and how many wait for some.
+func (s *Leased) Info(ctx context.Context) (LeasedInfo, error) {
+	result, err := s.one.Read(ctx, "inspect", s.ops.Info())
+	if err != nil {
+		return LeasedInfo{}, err
+	}
+	report, err := scripts.ParseLeasedReport(result.Reply, result.Now)
+	info := LeasedInfo{Held: report.Held, Waiters: report.Waiters}
+	for _, holder := range report.Shared {
+		info.Holders = append(info.Holders, redlatch.Holder(holder))
+	}
+	return info, s.one.Fail("inspect", err)
+}
