@@ -33,6 +33,7 @@ func inBubble(t *testing.T, fn func(bubble)) {
 
 func (b bubble) client() *redlatch.Client {
 	rdb := redis.NewClient(&redis.Options{
+		Addr:   "127.0.0.1:0", // go-redis would look a host name up, outside the bubble
 		Dialer: func(context.Context, string, string) (net.Conn, error) { return b.server.Dial() },
 	})
 	b.Cleanup(func() { _ = rdb.Close() })

@@ -5,6 +5,9 @@
 -- whether anyone waits, and '#'..id for each CountDownOnce. When a round that
 -- was waited for ends, the key ended..id says how.
 --
+-- While it has a round, a latch with no expiry is given one a century away.
+-- Counting down keeps that, so its absence shows that Java has set a new count.
+--
 -- Every verb starts with the argument ended, the start of those keys.
 --
 -- set(channel, n, ttl)   '1', or '0' if it was set already
@@ -16,6 +19,7 @@
 
 local ENDED_MS = 300000
 local IDLE_ROUND_MS = '2592000000' -- 30 days, for a latch that has no expiry
+local CENTURY_MS = '3153600000000'
 
 local function finish(side, ended, round, how)
   if round then
@@ -38,11 +42,11 @@ local function current(latch, side, ended)
     return count
   end
   local round = { id = fields[1], watched = fields[4] }
-  if count and count <= tonumber(fields[2]) then
+  if count and count <= tonumber(fields[2]) and call('pttl', latch) >= 0 then
     return count, round
   end
   local expired = fields[3] and now / 1000 >= tonumber(fields[3])
-  finish(side, ended, round, expired and 'expired' or count and 'zero' or 'unset')
+  finish(side, ended, round, expired and 'expired' or 'unset')
   return count
 end
 
@@ -50,6 +54,11 @@ end
 local function note(latch, side, round, count, field)
   local id = round and round.id or string.sub(redis.sha1hex(KEYS[1] .. ' ' .. ARGV[1] .. ' ' .. position), 1, 20)
   local left = call('pttl', latch)
+  if left < 0 then
+    call('pexpire', latch, CENTURY_MS)
+  elseif left > CENTURY_MS / 2 then
+    left = -1
+  end
   call('hset', side, 'id', id, 'seen', text(count), field, '1')
   if left >= 0 then
     call('hset', side, 'expires', text(math.floor(now / 1000) + left - 1))

@@ -39,7 +39,15 @@ type replication struct {
 }
 
 func (r *replication) wantsSurvey(now time.Time) bool {
-	return !r.noInfo && now.Sub(r.surveyedAt) >= surveyEvery
+	if r.noInfo {
+		return now.Sub(r.surveyedAt) >= 60*surveyEvery // an ACL may be put right
+	}
+	return now.Sub(r.surveyedAt) >= surveyEvery || r.startsAlone(now)
+}
+
+// startsAlone reports whether the grace has run out, and nobody has been told.
+func (r *replication) startsAlone(now time.Time) bool {
+	return r.spell != "" && !r.toldAlone && now.Sub(r.aloneFrom) >= AloneGrace
 }
 
 // acksNeeded returns how many replicas must confirm a write, or why none can.
@@ -83,8 +91,8 @@ func (l *leg) confirmation(now time.Time) (replicated, settled bool, err error) 
 // surveyed takes in the reply to a leg's INFO.
 func (b *Batcher) surveyed(l *leg) {
 	text, err := l.info.Text()
-	if err != nil && remedyFor(err, false) == sendAgain {
-		return
+	if err != nil && (remedyFor(err, false) == sendAgain || l.copies[0].cmd.Err() != nil) {
+		return // it is not INFO that was refused
 	}
 	info := parseInfo(text)
 
@@ -115,12 +123,12 @@ func (b *Batcher) surveyed(l *leg) {
 	if spell != n.spell {
 		n.spell, n.aloneFrom, n.toldAlone = spell, aloneFrom, false
 	}
-	alone := spell != "" && b.Acks == AutoAcks && !n.toldAlone && time.Since(n.aloneFrom) >= AloneGrace
+	alone := n.startsAlone(time.Now())
 	evicts := info.evicts() && !n.toldEviction
 	n.toldAlone, n.toldEviction = n.toldAlone || alone, n.toldEviction || evicts
 	b.mu.Unlock()
 
-	if alone {
+	if alone && b.Acks == AutoAcks {
 		b.Logger.Warn("redlatch: the primary has lost its replicas and now works alone; a failover could give a lock two holders")
 	}
 	if evicts {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"math"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -71,8 +70,6 @@ type seeker struct {
 	search
 }
 
-var seekers = sync.Pool{New: func() any { return &seeker{mailbox: mailbox{signal: make(chan struct{}, 1)}} }}
-
 // mailbox is how other goroutines reach a seeker. They may still wake one that has
 // gone on to another wait, which does no harm.
 type mailbox struct {
@@ -115,7 +112,10 @@ var (
 
 func (c *Client) newSeeker(w Wait) *seeker {
 	c.active.Add(1)
-	s := seekers.Get().(*seeker)
+	s, _ := c.seekers.Get().(*seeker)
+	if s == nil {
+		s = &seeker{mailbox: mailbox{signal: make(chan struct{}, 1)}}
+	}
 	s.Wait, s.c, s.began = w, c, time.Now()
 	s.Try = w.Try || w.Bounded && w.MaxWait == 0
 	s.place.Accepts = w.accepts
@@ -269,7 +269,8 @@ func (s *seeker) finish() {
 	s.c.lines.Served(&s.place, room)
 	s.stopListening()
 	s.unregister()
-	s.c.active.Add(-1)
+	c := s.c
 	s.search = search{}
-	seekers.Put(s)
+	c.seekers.Put(s)
+	c.active.Add(-1)
 }

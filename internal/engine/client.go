@@ -40,6 +40,9 @@ type Client struct {
 	closed  chan struct{}
 	close   sync.Once
 
+	// Each client has its own, as a channel must not leave its synctest bubble.
+	seekers, givings sync.Pool
+
 	mu       sync.Mutex
 	draining bool // closing is closed
 	leases   slim.Map[leaseKey, *lease]

@@ -3,7 +3,6 @@ package engine
 import (
 	"context"
 	"errors"
-	"sync"
 	"time"
 
 	"github.com/redlatch/redlatch/internal/batch"
@@ -18,13 +17,12 @@ type giving struct {
 	done   chan struct{} // gets one value
 }
 
-var givings = sync.Pool{New: func() any { return &giving{done: make(chan struct{}, 1)} }}
-
 func (c *Client) newGiving() *giving {
 	c.active.Add(1)
-	g := givings.Get().(*giving)
-	g.client = c
-	return g
+	if g, ok := c.givings.Get().(*giving); ok {
+		return g
+	}
+	return &giving{client: c, done: make(chan struct{}, 1)}
 }
 
 func (g *giving) Done(answer Answer) {
@@ -52,7 +50,6 @@ func (g *giving) wait(ctx context.Context) (gone bool, err error) {
 		}
 	}
 	gone, err = g.gone, g.err
-	g.client, g.err = nil, nil
-	givings.Put(g)
+	g.client.givings.Put(g)
 	return gone, err
 }

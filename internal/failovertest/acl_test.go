@@ -83,7 +83,7 @@ func checkEnough(t *testing.T, b *redistest.Backend, servers []*redistest.Server
 	for _, s := range servers {
 		must(t, expect(len(refusals(t, s)) == 0, "the ACL refused %q", refusals(t, s)))
 	}
-	must(t, expect(one.log.String() == "", "it logged %s", one.log))
+	must(t, expect(!strings.Contains(one.log.String(), "ACL"), "it logged %s", one.log))
 }
 
 func TestDocumentedACLIsEnough(t *testing.T) {

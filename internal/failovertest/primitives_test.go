@@ -30,7 +30,10 @@ var uses = map[string]use{
 	},
 	"rwlock": func(ctx context.Context, c *redlatch.Client, name string, g *guard) error {
 		m := rwlock.New(c, name)
-		return errors.Join(m.Do(ctx, g.write), m.RLocker().Do(ctx, g.read))
+		if err := m.Do(ctx, g.write); err != nil {
+			return err
+		}
+		return m.RLocker().Do(ctx, g.read)
 	},
 	"semaphore": useSemaphore,
 	"latch":     useLatch,

@@ -21,6 +21,15 @@ func newCalmSentinel(t *testing.T) *redistest.Sentinel {
 	return g
 }
 
+// newPair returns a calm group with one replica. With two, the one that did not
+// confirm a write could be promoted.
+func newPair(t *testing.T) *redistest.Sentinel {
+	t.Helper()
+	g := newCalmSentinel(t)
+	g.Nodes[2].Kill()
+	return g
+}
+
 // rideOut checks that a default lease outlasts a failover, during which a rival
 // waits and every primitive is in use. It returns the traffic, still running.
 func rideOut(t *testing.T, b *redistest.Backend, prefix string, failOver func() *redistest.Server) *traffic {
@@ -55,11 +64,9 @@ func rideOut(t *testing.T, b *redistest.Backend, prefix string, failOver func() 
 
 func TestEverythingGoesOnThroughASentinelCrashFailover(t *testing.T) {
 	t.Parallel()
-	g := newCalmSentinel(t)
+	g := newPair(t)
 	rideOut(t, g.Backend, "", func() *redistest.Server {
 		old := g.Primary(t)
-		// With two replicas, the one that did not confirm a write could be promoted.
-		g.Nodes[2].Kill()
 		g.SetDownAfter(t, time.Second)
 		old.Kill()
 		return g.AwaitFailover(t, old)
@@ -68,15 +75,24 @@ func TestEverythingGoesOnThroughASentinelCrashFailover(t *testing.T) {
 
 func TestEverythingGoesOnThroughAManualSentinelFailover(t *testing.T) {
 	t.Parallel()
-	g := newCalmSentinel(t)
+	g := newPair(t)
 	rideOut(t, g.Backend, "", func() *redistest.Server { return g.Failover(t) })
 }
 
-// For about a second the old primary still has the replica that was not promoted.
 func TestNoGrantIsLostInAManualSentinelFailover(t *testing.T) {
 	t.Parallel()
-	g := newCalmSentinel(t)
-	c := connect(t, g.Client(t))
+	keepsEveryGrant(t, newPair(t))
+}
+
+// For about a second the old primary still has the replica that was not promoted.
+func TestNoGrantIsLostInAManualFailoverIfBothReplicasMustConfirm(t *testing.T) {
+	t.Parallel()
+	keepsEveryGrant(t, newCalmSentinel(t), redlatch.WithReplicaAcks(2))
+}
+
+func keepsEveryGrant(t *testing.T, g *redistest.Sentinel, opts ...redlatch.Option) {
+	t.Helper()
+	c := connect(t, g.Client(t), opts...)
 	var granted []string
 	take := func(ctx context.Context) error {
 		name := strconv.Itoa(len(granted))
