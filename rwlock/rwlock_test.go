@@ -187,7 +187,7 @@ func TestStoredLayoutIsRedissons(t *testing.T) {
 			want(map[string]string{"mode": "read", owner: "1"}, tagged+":"+owner+":rwlock_timeout:1")
 			check.Unlock(f, r)
 			check.Hears(f.T, messages, "0")
-			if left := f.backend.Keys(f, f.name); len(left) > 0 {
+			if left := slices.DeleteFunc(f.backend.Keys(f, f.name), isOurs); len(left) > 0 {
 				f.Errorf("a free lock left %q", left)
 			}
 		}

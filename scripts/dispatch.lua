@@ -1,23 +1,24 @@
 -- The end of every script: runs the batch exactly once.
 --
--- Reply: lines of text. The first is the sequence number and the second the
--- server's time; then comes one for each operation, which starts with '!' if it
--- failed. A call outside its time window runs nothing, and its first line is 0.
+-- Reply: lines of text. The first is the sequence number. The second is the
+-- server's time, and after a space what the ACL denied, if anything. Then comes one
+-- for each operation, which starts with '!' if it failed. A call outside its time
+-- window runs nothing, and its first line is 0.
+
+local record, keep = KEYS[1], ARGV[3]
 
 local function one_line(problem)
   return (string.gsub(tostring(problem), '[\r\n]', ' '))
 end
 
--- Operation i has KEYS[2i - 3] and KEYS[2i - 2], and its reply is lines[i].
-local function run_like_operations(lines, at, count, own, shared)
-  local op, shortcut, first = ops[ARGV[at]], bulk[ARGV[at]], #lines + 1
-  local last, args = first + count - 1, {}
-  for j = 1, own + shared do
-    args[j] = j > own and ARGV[at + j - own]
+local function run_each(verb, first, last, at, own, shared)
+  if position == 0 and string.find(ARGV[4], 'f', 1, true) then
+    call('pexpire', record, keep) -- a full server lets a script go on once it has written anything
   end
-  at = at + shared
-  if shortcut and count > 1 then
-    pcall(shortcut, lines, first, last, at, own, args)
+  define_ops()
+  local op, args = ops[verb], {}
+  for j = 1, own + shared do
+    args[j] = j > own and ARGV[at + j - own - shared]
   end
   for i = first, last do
     if not op then
@@ -32,19 +33,12 @@ local function run_like_operations(lines, at, count, own, shared)
     end
     at = at + own
   end
-  return at + 1
 end
 
 local function run()
-  local record, keep = KEYS[1], ARGV[3]
   local clock = call('time')
   now = clock[1] * 1000000 + clock[2]
-  now_text = text(now)
-
-  -- A full server lets a script go on once it has written anything.
-  if string.find(ARGV[4], 'f', 1, true) then
-    call('pexpire', record, keep)
-  end
+  now_text = clock[1] .. string.sub('00000', #clock[2]) .. clock[2]
 
   local stored = call('mget', record, KEYS[2])
   local previous = stored[1] and tonumber(string.match(stored[1], '^%d+')) or 0
@@ -63,14 +57,27 @@ local function run()
     return '0\n' .. now_text
   end
 
-  last_fence = stored[2]
-  local lines, shape, at = { ARGV[1], now_text }, ARGV[6], 7
+  lines, last_fence = { ARGV[1], now_text }, stored[2]
+  local shape, at, last = ARGV[6], 7, 2
   for i = 1, #shape, 3 do
-    at = run_like_operations(lines, at, string.byte(shape, i, i + 2))
+    local count, own, shared = string.byte(shape, i, i + 2)
+    local verb, first = ARGV[at], last + 1
+    at, last = at + shared, last + count
+    local ok, done = false, false
+    if shortcuts[verb] then
+      ok, done = pcall(shortcuts[verb], first, last, at, own, shared)
+    end
+    if not (ok and done) then
+      run_each(verb, first, last, at, own, shared)
+    end
+    at = at + count * own + 1
   end
 
   if fence then
     call('set', KEYS[2], fence == now and now_text or text(fence), 'px', '86400000')
+  end
+  if denied then
+    lines[2] = now_text .. ' ' .. denied
   end
   local reply = table.concat(lines, '\n')
   call('set', record, reply, 'px', keep)

@@ -18,8 +18,6 @@
 -- info(stem)
 --     JSON: waiters, holders, then five strings for each holder
 
-local rule = {}
-
 local GONE = '?'
 local PAUSE_MS, DRAIN_MS, BETWEEN_PAUSES_MS = 60, 300, 400
 
@@ -40,6 +38,11 @@ local function stand_back(queue, ms)
   if not ends or drained or now_ms > ends + BETWEEN_PAUSES_MS then
     set_marker(queue, 'pause', now_ms + ms)
   end
+end
+
+-- Follows a release that a listener heard.
+function rule.heard(queue)
+  stand_back(queue, PAUSE_MS)
 end
 
 -- Grants the lock to the waiters that came before a given time, for as long as
@@ -82,7 +85,7 @@ end
 
 local function free(lock, queue, stem, channel, message)
   if message and announce(channel, message) > 0 then
-    stand_back(queue, PAUSE_MS)
+    rule.heard(queue)
   end
   if call('exists', queue) == 1 then
     advance(lock, queue, stem)
@@ -136,23 +139,6 @@ function ops.take(lock, queue, owner, stem, want, lease, waited, stay, writer)
   end
   rule.grant(lock, owner, want, stem, lease, PROCESS, mode)
   return granted()
-end
-
--- Nearly always, one look shows that all the locks of a run are free.
-function bulk.take(lines, first, last, at, own, args)
-  if own > 2 or args[7] or call('exists', unpack(KEYS, 2 * first - 3, 2 * last - 2)) > 0 then
-    return
-  end
-  local grant, reply, taken = rule.grant, granted(), {}
-  local stem, want, lease = args[2], args[3], args[4]
-  for i = first, last do
-    local lock = KEYS[2 * i - 3]
-    if not taken[lock] then
-      grant(lock, ARGV[at + 1], want, stem or ARGV[at + 2], lease, PROCESS)
-      taken[lock], lines[i] = true, reply
-    end
-    at = at + own
-  end
 end
 
 function ops.renew(lock, _, owner, stem, want, lease)

@@ -11,8 +11,8 @@ import (
 )
 
 var (
-	lockScript   = compose("lock", "queue", "fence", "holds", "lock")
-	rwlockScript = compose("rwlock", "queue", "fence", "holds", "rwlock").derivingKeys()
+	lockScript   = composeAfter([]string{"fence", "free", "plain"}, "lock", "queue", "holds", "lock")
+	rwlockScript = composeAfter([]string{"fence", "free"}, "rwlock", "queue", "holds", "rwlock").derivingKeys()
 )
 
 const (

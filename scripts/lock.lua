@@ -1,9 +1,5 @@
--- The rule of the plain lock. holds.lua has its keys, arguments and replies.
---
--- The lock is a hash with one field, owner → hold count. A Go holder adds the
--- field 'redlatch' with its stamp.
-
-local STAMP = 'redlatch'
+-- The rule of the plain lock. plain.lua has its layout, and holds.lua its keys,
+-- arguments and replies.
 
 local function only_holder(lock)
   local size = call('hlen', lock)
@@ -44,11 +40,6 @@ function rule.holds(lock, owner)
   return call('hexists', lock, owner) == 1
 end
 
-function rule.grant(lock, owner, _, _, lease, process)
-  call('hset', lock, owner, '1', STAMP, stamp(process))
-  call('pexpire', lock, lease)
-end
-
 function rule.extend(lock, owner, _, _, lease)
   local held = rule.holds(lock, owner)
   if held then
@@ -71,30 +62,3 @@ function rule.drop(lock, _, owner)
 end
 
 function rule.forget() end
-
--- With no queue behind any lock of a run, those that are held go in one command.
-function bulk.release(lines, first, last, at, own, args)
-  local keys, held = {}, 0
-  for i = first, last do
-    keys[i - first + 1] = KEYS[2 * i - 2]
-  end
-  if own ~= 2 or args[5] ~= nil or call('exists', unpack(keys)) > 0 then
-    return
-  end
-  local channels = {}
-  for i = first, last do
-    local lock = KEYS[2 * i - 3]
-    if try('hexists', lock, ARGV[at + 1]) == 1 then
-      held = held + 1
-      keys[held], channels[i] = lock, ARGV[at + 2]
-    end
-    at = at + own
-  end
-  call('del', unpack(keys, 1, held))
-  for i, channel in pairs(channels) do
-    lines[i] = '+'
-    if announce(channel, '0') > 0 then
-      stand_back(KEYS[2 * i - 2], PAUSE_MS)
-    end
-  end
-end

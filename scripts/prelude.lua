@@ -15,29 +15,35 @@
 -- dispatch.lua, the end of every script, describes the reply.
 
 local ops = {} -- verb → function(key, side key, arguments…), which returns the reply
--- verb → function(lines, first, last, at, own, args), a shortcut for a run. It
--- fills in those of lines[first] to lines[last] that it can, and ops does the rest.
--- The own arguments follow ARGV[at], and args has the shared ones in their places.
-local bulk = {}
+-- verb → function(first, last, at, own, shared), a shortcut for the usual case of a run.
+-- It fills in those of lines[first] to lines[last] that it can, and returns true
+-- if that was all. The shared arguments end at ARGV[at], and the own ones follow.
+local shortcuts = {}
+-- Defines ops. That takes longer than a shortcut does, so it waits until one is needed.
+local define_ops
+
 local PROCESS = ARGV[5]
 local CLUSTER = string.find(ARGV[4], 'c', 1, true)
 local WRONG_KIND = 'WRONGKIND'
 
+local lines -- of the reply; operation i has lines[i], KEYS[2i - 3] and KEYS[2i - 2]
 local now, now_text -- the server's microseconds, read once for the batch
 local position = 0 -- of the running operation in the batch
 local last_fence -- the counter's text, if it has any
 local fence -- what the counter becomes, if the batch changes it
+local denied -- a command that the ACL refused, and that the batch did without
 
 local try, type = redis.pcall, type
 
--- Redis does not say which command an ACL refused, so call does.
+-- Redis does not say which command or key an ACL refused, so call does.
 local function call(command, ...)
   local reply = try(command, ...)
   if type(reply) == 'table' and reply.err then
     if string.find(reply.err, 'WRONGTYPE', 1, true) then
       error(WRONG_KIND, 0)
     end
-    error(reply.err .. ' (in ' .. string.upper(command) .. ')', 0)
+    local key = string.find(reply.err, 'access', 1, true) and ' ' .. select(1, ...) or ''
+    error(reply.err .. ' (in ' .. string.upper(command) .. key .. ')', 0)
   end
   return reply
 end
@@ -47,19 +53,22 @@ local function text(number)
   return string.format('%.0f', number)
 end
 
-local function count_of(reply)
-  return type(reply) == 'number' and reply or 0
+-- Runs a pub/sub command and returns how many listeners it counted. A refusal is
+-- not an error: the write has been made, and Go waiters look again by themselves.
+local function listeners(command, first, second)
+  local reply = try(command, first, second)
+  if type(reply) == 'number' then
+    return reply
+  elseif reply.err and (string.find(reply.err, 'user executing', 1, true) or string.find(reply.err, 'ACL', 1, true)) then
+    denied = string.upper(command) .. ' ' .. string.sub(string.match(first, '^[%w_:]*'), 1, 60)
+  end
+  return reply[2] or 0
 end
 
 -- Publishes on one of Redisson's channels and returns how many heard it. Java
--- on a Cluster listens in either of two ways. A refusal is not an error: the
--- write has been made, and Go waiters look again by themselves.
+-- on a Cluster listens in either of two ways.
 local function announce(channel, message)
-  local heard = count_of(try('publish', channel, message))
-  if CLUSTER then
-    heard = heard + count_of(try('spublish', channel, message))
-  end
-  return heard
+  return listeners('publish', channel, message) + (CLUSTER and listeners('spublish', channel, message) or 0)
 end
 
 -- Gives a key at least ms more to live.

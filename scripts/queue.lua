@@ -67,7 +67,7 @@ end
 local function tell(owner, message)
   local client, token = string.match(owner, '^([^:]+):(%d+)')
   if client then
-    try('publish', 'redlatch:inbox:' .. client, token .. ' ' .. message)
+    listeners('publish', 'redlatch:inbox:' .. client, token .. ' ' .. message)
   end
 end
 

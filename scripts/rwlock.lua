@@ -173,15 +173,11 @@ function rule.forget(owner, want, stem, count)
   return call('del', stamp_key(stem, owner), hold_key(stem, owner, '1')) > 0
 end
 
-local function listeners(subcommand, channel)
-  return count_of(try('pubsub', subcommand, channel)[2])
-end
-
 -- Overlapping readers never free the lock, so a waiting Java writer is looked for.
 local function let_java_write(lock, queue, channel)
   if not probed[lock] then
     probed[lock] = true
-    if listeners('numsub', channel) > 0 or (CLUSTER and listeners('shardnumsub', channel) > 0) then
+    if listeners('pubsub', 'numsub', channel) > 0 or (CLUSTER and listeners('pubsub', 'shardnumsub', channel) > 0) then
       stand_back(queue, DRAIN_MS)
     end
   end

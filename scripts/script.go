@@ -37,9 +37,9 @@ var all []*Script
 func All() []*Script { return slices.Clone(all) }
 
 // Alone reports for how many milliseconds a primary has had no replicas.
-var Alone = load("alone", "alone")
+var Alone = load("alone", read("alone"))
 
-func load(name string, parts ...string) *Script {
+func read(parts ...string) string {
 	var source strings.Builder
 	for _, part := range parts {
 		lua, err := files.ReadFile(part + ".lua")
@@ -48,15 +48,23 @@ func load(name string, parts ...string) *Script {
 		}
 		source.Write(lua)
 	}
-	sum := sha1.Sum([]byte(source.String()))
-	s := &Script{Name: name, Source: source.String(), SHA: hex.EncodeToString(sum[:])}
+	return source.String()
+}
+
+func load(name, source string) *Script {
+	sum := sha1.Sum([]byte(source))
+	s := &Script{Name: name, Source: source, SHA: hex.EncodeToString(sum[:])}
 	all = append(all, s)
 	return s
 }
 
 // compose returns the script that runs batches of the operations in parts.
-func compose(name string, parts ...string) *Script {
-	return load(name, slices.Concat([]string{"prelude"}, parts, []string{"dispatch"})...)
+func compose(name string, parts ...string) *Script { return composeAfter(nil, name, parts...) }
+
+// composeAfter is compose with shortcuts, which are tried before parts is even run.
+func composeAfter(shortcuts []string, name string, parts ...string) *Script {
+	return load(name, read("prelude")+read(shortcuts...)+
+		"function define_ops()\nif next(ops) then return end\n"+read(parts...)+"end\n"+read("dispatch"))
 }
 
 func (s *Script) derivingKeys() *Script {

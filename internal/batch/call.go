@@ -116,6 +116,7 @@ func (c *call) command(ctx context.Context, b *Batcher, deadline int64, withSour
 type reply struct {
 	ran    bool
 	now    int64
+	denied string // what the ACL refused, and the script did without
 	lines  string
 	values []any // of an MGET
 }
@@ -128,8 +129,9 @@ func decode(value any) reply {
 	}
 	sequence, text, _ := strings.Cut(text, "\n")
 	clock, lines, _ := strings.Cut(text, "\n")
+	clock, denied, _ := strings.Cut(clock, " ")
 	now, _ := strconv.ParseInt(clock, 10, 64)
-	return reply{ran: sequence != "0", now: now, lines: lines}
+	return reply{ran: sequence != "0", now: now, denied: denied, lines: lines}
 }
 
 // deliver gives each request its part of a reply. common.Err is what a request

@@ -99,7 +99,7 @@ func explain(err error, c *call) error {
 
 // operationError turns the text after a '!' in a reply into an error.
 func operationError(text string) error {
-	if strings.Contains(text, "WRONGKIND") {
+	if strings.HasSuffix(text, "WRONGKIND") {
 		return ErrWrongKind
 	}
 	return errors.New(text)

@@ -190,6 +190,12 @@ func (l *leg) answered(c *call, rep reply, now time.Time, out *landing) {
 		return
 	}
 	l.node.clock.observe(rep.now, now)
+	if rep.denied != "" && !l.node.toldDenied {
+		l.node.toldDenied = true
+		out.deliveries = append(out.deliveries, func() {
+			b.Logger.Warn("redlatch: the ACL refuses a command or its channel, so waiters wake late", "command", rep.denied)
+		})
+	}
 
 	result := Result{Sent: f.began, Now: rep.now, MayHaveRun: true}
 	if c.confirmed {

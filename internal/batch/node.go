@@ -9,7 +9,8 @@ import (
 // node is what is known of one primary. Batcher.mu guards it. Behind Sentinel or
 // a DNS name it may be a different server from one call to the next.
 type node struct {
-	clock serverClock
+	clock      serverClock
+	toldDenied bool
 	replication
 }
 

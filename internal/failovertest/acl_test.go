@@ -110,7 +110,7 @@ func TestDocumentedACLHasJustTheCommandsThatAreUsed(t *testing.T) {
 	for _, command := range []string{"eval", "evalsha", "info", "wait", "subscribe", "unsubscribe", "ping"} {
 		used[command] = true // from Go
 	}
-	call := regexp.MustCompile(`\b(?:p?call|try)\('(\w+)'`)
+	call := regexp.MustCompile(`\b(?:p?call|try|listeners)\('(\w+)'`)
 	for _, script := range scripts.All() {
 		for _, match := range call.FindAllStringSubmatch(script.Source, -1) {
 			used[match[1]] = true
