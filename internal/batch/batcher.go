@@ -39,8 +39,9 @@ type Batcher struct {
 	Config
 	rdb     redis.UniversalClient
 	cluster *redis.ClusterClient // nil unless rdb is one
-	life    time.Duration        // for how long a call is resent
-	ctx     context.Context      // ends on Close
+	epoch   time.Time
+	life    time.Duration   // for how long a call is resent
+	ctx     context.Context // ends on Close
 	stop    context.CancelFunc
 
 	bySlot  atomic.Bool // a script may touch only one slot
@@ -49,11 +50,12 @@ type Batcher struct {
 
 	mu       sync.Mutex
 	queues   map[queueKey]*queue
+	recent   *queue
 	nodes    map[string]*node // by address on a Cluster; otherwise the one
 	records  records
 	sequence int64
-	ticked   time.Time // when the supervisor's timer was last armed: a clock that is cheap to read
-	watching bool      // the supervisor's timer is armed
+	ticked   time.Duration // when the supervisor's timer was last armed: a clock that is cheap to read
+	watching bool          // the supervisor's timer is armed
 	closed   bool
 }
 
@@ -62,6 +64,7 @@ func New(rdb redis.UniversalClient, config Config) *Batcher {
 	b := &Batcher{
 		Config:  config,
 		rdb:     rdb,
+		epoch:   time.Now(),
 		life:    min(max(config.Lease, 5*time.Second), time.Hour),
 		queues:  make(map[queueKey]*queue),
 		nodes:   make(map[string]*node),
@@ -75,8 +78,9 @@ func New(rdb redis.UniversalClient, config Config) *Batcher {
 
 // Submit queues requests, so that they leave together, and returns at once.
 func (b *Batcher) Submit(requests ...*Request) {
+	addrs := make([]string, 0, 4)
 	for _, r := range requests {
-		r.addr = b.likelyAddr(r.Key)
+		addrs = append(addrs, b.likelyAddr(r.Key))
 	}
 
 	b.mu.Lock()
@@ -88,17 +92,22 @@ func (b *Batcher) Submit(requests ...*Request) {
 		return
 	}
 	b.watch()
-	for _, r := range requests {
-		key := queueKey{addr: r.addr, urgent: r.Traits&Urgent != 0}
-		q := b.queues[key]
-		if q == nil {
-			q = newQueue(b, key)
-			b.queues[key] = q
-		}
+	for i, r := range requests {
 		r.submitted = b.ticked
-		q.push(r)
+		b.queueFor(queueKey{addrs[i], r.Traits&Urgent != 0}).push(r)
 	}
 	b.mu.Unlock()
+}
+
+// queueFor is called with b.mu held.
+func (b *Batcher) queueFor(key queueKey) *queue {
+	if b.recent == nil || b.recent.key != key {
+		if b.queues[key] == nil {
+			b.queues[key] = newQueue(b, key)
+		}
+		b.recent = b.queues[key]
+	}
+	return b.recent
 }
 
 // likelyAddr keeps the requests for each Cluster node apart, so that a dead one

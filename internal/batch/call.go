@@ -84,7 +84,7 @@ func (c *call) command(ctx context.Context, b *Batcher, deadline int64, withSour
 		args[0], args[1] = "eval", c.script.Source
 	}
 	for _, r := range c.requests {
-		args = append(args, r.Key, r.Side)
+		args = append(args, r.Key, &r.Side)
 	}
 	flags := ""
 	if b.cluster != nil {

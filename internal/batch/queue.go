@@ -10,7 +10,11 @@ import (
 )
 
 const (
-	lanes       = 2   // one flight is prepared while the server runs the other
+	// The first lanes leave with any request. The others leave only with a good
+	// load, and keep the server at work while this process wakes its callers.
+	lanes, eagerLanes = 4, 2
+	goodLoad          = 64
+
 	callLimit   = 128 // operations in a script call, which blocks the server
 	flightLimit = 512
 )
@@ -23,11 +27,13 @@ type queueKey struct {
 // queue holds the requests for one server. Batcher.mu guards it.
 type queue struct {
 	b     *Batcher
+	key   queueKey
 	ready sync.Cond
 
 	waiting    []*Request
 	flights    []*flight
 	unstarted  int // lanes that have no goroutine yet
+	parked     int // lanes that wait for a signal
 	delivering int // results on their way to receivers, which may submit more
 
 	trouble  error // of the last attempt, if it failed
@@ -36,7 +42,7 @@ type queue struct {
 }
 
 func newQueue(b *Batcher, key queueKey) *queue {
-	q := &queue{b: b, unstarted: lanes}
+	q := &queue{b: b, key: key, unstarted: lanes}
 	q.ready.L = &b.mu
 	if key.urgent {
 		q.unstarted = 1
@@ -46,12 +52,32 @@ func newQueue(b *Batcher, key queueKey) *queue {
 
 func (q *queue) push(r *Request) {
 	q.waiting = append(q.waiting, r)
-	if q.unstarted > 0 {
+	if n := len(q.waiting); n == 1 || n == goodLoad {
+		q.summon()
+	}
+}
+
+// summon gets a lane for the waiting requests, if one is free and they are due.
+func (q *queue) summon() {
+	switch {
+	case !q.due():
+	case q.parked > 0:
+		q.parked--
+		q.ready.Signal()
+	case q.unstarted > 0:
 		q.unstarted--
 		go q.serve()
-	} else if len(q.waiting) == 1 {
-		q.ready.Signal()
 	}
+}
+
+func (q *queue) due() bool {
+	flying := 0
+	for _, f := range q.flights {
+		if f.hasLane {
+			flying++
+		}
+	}
+	return len(q.waiting) >= goodLoad || len(q.waiting) > 0 && flying < eagerLanes
 }
 
 // serve is a lane. It ends on Close, or when another goroutine has taken the
@@ -69,13 +95,14 @@ func (q *queue) next() *flight {
 		if f := q.board(); f != nil {
 			return f
 		}
+		q.parked++
 		q.ready.Wait()
 	}
 	return nil
 }
 
 func (q *queue) board() *flight {
-	if len(q.waiting) == 0 {
+	if !q.due() {
 		return nil
 	}
 	taken := q.waiting[:min(len(q.waiting), flightLimit)]
@@ -83,7 +110,6 @@ func (q *queue) board() *flight {
 	clear(taken)
 	if len(taken) < len(q.waiting) {
 		q.waiting = q.waiting[len(taken):]
-		q.ready.Signal()
 	} else if q.waiting = q.waiting[:0]; cap(q.waiting) > 4*flightLimit {
 		q.waiting = nil
 	}
@@ -94,6 +120,7 @@ func (q *queue) board() *flight {
 	now := time.Now()
 	f := &flight{q: q, calls: calls, open: len(calls), began: now, attempted: now, hasLane: true}
 	q.flights = append(q.flights, f)
+	q.summon()
 	return f
 }
 

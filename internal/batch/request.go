@@ -27,14 +27,13 @@ const (
 // plain read of its Key, which shares an MGET with its neighbours.
 type Request struct {
 	scripts.Op
-	Traits Traits
 	// Receiver hears of the result.
 	Receiver Receiver
+	Traits   Traits
 
-	state     atomic.Int32
-	addr      string
-	submitted time.Time
 	solo      bool // it gets a call to itself
+	state     atomic.Int32
+	submitted time.Duration // since Batcher.epoch
 }
 
 // Receiver hears of a result. Its methods are called on the batcher's goroutines,

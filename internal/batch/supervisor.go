@@ -17,7 +17,7 @@ const (
 // there is no work costs less than a timer for each request.
 func (b *Batcher) watch() {
 	if !b.watching {
-		b.watching, b.ticked = true, time.Now()
+		b.watching, b.ticked = true, time.Since(b.epoch)
 		time.AfterFunc(min(50*time.Millisecond, b.Lease/12), b.supervise)
 	}
 }
@@ -114,7 +114,7 @@ func (b *Batcher) giveUpOnHopeless(q *queue, justFailed bool) {
 			}
 			// A short lease is no reason to take a busy machine for a dead server.
 			limit = max(limit, time.Second)
-			if brief && refusing || now.Sub(r.submitted) >= limit && now.Sub(since) >= limit {
+			if brief && refusing || now.Sub(b.epoch)-r.submitted >= limit && now.Sub(since) >= limit {
 				hopeless = append(hopeless, verdict{r, cause})
 			}
 		}

@@ -57,7 +57,7 @@ func (n *Named) Await(ctx context.Context, w Wait) error {
 	defer s.finish()
 	err := s.run(ctx)
 	if !w.Unobserved {
-		n.observeSince(ctx, EventWait, w.Line.Kind, s.began, err)
+		n.observeSince(ctx, EventWait, w.Line.Kind, s.began.Sub(n.Client.epoch), err)
 	}
 	return err
 }
@@ -116,7 +116,7 @@ func (c *Client) newSeeker(w Wait) *seeker {
 	if s == nil {
 		s = &seeker{mailbox: mailbox{signal: make(chan struct{}, 1)}}
 	}
-	s.Wait, s.c, s.began = w, c, time.Now()
+	s.Wait, s.c, s.began = w, c, c.now()
 	s.Try = w.Try || w.Bounded && w.MaxWait == 0
 	s.place.Accepts = w.accepts
 	if w.Manner == AsRoomAllows {

@@ -30,6 +30,7 @@ type Client struct {
 	config  Config
 	servers []*Server
 	id      string
+	epoch   time.Time
 	dog     *watchdog.Watchdog
 	lines   line.Table[*lease]
 	tokens  atomic.Uint64
@@ -54,6 +55,7 @@ func NewClient(config Config) *Client {
 	return &Client{
 		config:  config,
 		id:      uuid.NewString(),
+		epoch:   time.Now(),
 		dog:     watchdog.New(config.Lease / 100),
 		closing: make(chan struct{}),
 		closed:  make(chan struct{}),
@@ -73,6 +75,9 @@ var process = sync.OnceValue(func() string {
 	host, _ := os.Hostname() // only for inspection, which can do without
 	return strconv.Itoa(os.Getpid()) + " " + host
 })
+
+// now is for measuring time. It reads one clock where time.Now reads two.
+func (c *Client) now() time.Time { return c.epoch.Add(time.Since(c.epoch)) }
 
 func (c *Client) owner(token uint64) string {
 	var buf [64]byte

@@ -11,9 +11,9 @@ type Hold struct {
 	lease   *lease // nil for a multi-lock's hold, which has members
 	members []*Hold
 	fence   int64
-	renews  bool
-	since   time.Time // if the client is observed
+	since   time.Duration // from Client.epoch, if the client is observed
 	holdContexts
+	renews bool
 
 	// Guarded by Client.mu.
 	released bool

@@ -22,6 +22,8 @@ type lease struct {
 
 	// Guarded by Client.mu.
 	holds    []*Hold
+	first    Hold // these two spare most leases any further allocation
+	room     [1]*Hold
 	refs     int32 // holds, and acquisitions that are about to make one
 	renewers int32 // those of them that want the watchdog
 	fence    int64
@@ -98,7 +100,14 @@ func (ls *lease) addHold(ctx context.Context, l *Lock, entered *Hold) (*Hold, er
 		ls.unref(!l.Fixed, true)
 		return nil, err
 	}
-	h := &Hold{lease: ls, fence: ls.fence, renews: !l.Fixed, since: c.observedNow(), entered: entered, index: int32(len(ls.holds))}
+	h := &ls.first
+	if h.lease != nil {
+		h = new(Hold)
+	} else {
+		ls.holds = ls.room[:0]
+	}
+	h.lease, h.fence, h.renews, h.entered, h.index = ls, ls.fence, !l.Fixed, entered, int32(len(ls.holds))
+	h.since = c.observedAt()
 	h.setContext(ctx)
 	ls.holds = append(ls.holds, h)
 	c.mu.Unlock()

@@ -72,7 +72,7 @@ func (l *Lock) acquire(ctx context.Context, try bool) (h *Hold, err error) {
 	if l.Err != nil {
 		return nil, l.Err
 	}
-	for began := l.Client.observedNow(); ; {
+	for began := l.Client.observedAt(); ; {
 		if ctx.Err() != nil {
 			return nil, contextError(ctx)
 		}

@@ -95,17 +95,19 @@ func (q *events) idle() bool {
 	return !q.running
 }
 
-// observeSince reports something that began at start and has just ended.
-func (n *Named) observeSince(ctx context.Context, kind, primitive string, start time.Time, err error) {
+// observeSince reports something that began at observedAt and has just ended.
+func (n *Named) observeSince(ctx context.Context, kind, primitive string, since time.Duration, err error) {
 	if n.Client.Observed() {
-		n.Client.Observe(Event{Kind: kind, Primitive: primitive, Name: n.Name, Context: ctx, Start: start, Duration: time.Since(start), Err: err})
+		now := time.Now()
+		took := now.Sub(n.Client.epoch) - since
+		n.Client.Observe(Event{Kind: kind, Primitive: primitive, Name: n.Name, Context: ctx, Start: now.Add(-took), Duration: took, Err: err})
 	}
 }
 
-// observedNow reads the clock only for an observer.
-func (c *Client) observedNow() time.Time {
+// observedAt returns the time since the epoch, but reads the clock only for an observer.
+func (c *Client) observedAt() time.Duration {
 	if !c.Observed() {
-		return time.Time{}
+		return 0
 	}
-	return time.Now()
+	return time.Since(c.epoch)
 }

@@ -7,7 +7,7 @@ import "strings"
 
 // Side returns the key that keeps one kind of bookkeeping for name.
 func Side(kind, name string) string {
-	if !strings.ContainsAny(name, "{}") {
+	if !hasBraces(name) {
 		return "redlatch:" + kind + ":{" + name + "}"
 	}
 	return "redlatch:" + kind + ":" + tagOf(name) + ":" + name
@@ -24,34 +24,37 @@ func Inbox(clientID string) string { return "redlatch:inbox:" + clientID }
 // Stem returns the start of a read-write lock's per-hold keys. It is Redisson's,
 // except for names whose stray braces would put those keys in another slot.
 func Stem(name string) string {
-	if _, tagged := hashedPart(name); tagged || !strings.ContainsAny(name, "{}") {
-		return redissonTag(name)
+	if _, hasTag := hashedPart(name); hasTag || !hasBraces(name) {
+		return tagged("", name)
 	}
 	return tagOf(name) + ":" + name
 }
 
 // LockChannel returns Redisson's channel for a lock.
-func LockChannel(name string) string { return "redisson_lock__channel:" + redissonTag(name) }
+func LockChannel(name string) string { return tagged("redisson_lock__channel:", name) }
 
 // RWLockChannel returns Redisson's channel for a read-write lock.
-func RWLockChannel(name string) string { return "redisson_rwlock:" + redissonTag(name) }
+func RWLockChannel(name string) string { return tagged("redisson_rwlock:", name) }
 
 // SemaphoreChannel returns Redisson's channel for a semaphore.
-func SemaphoreChannel(name string) string { return "redisson_sc:" + redissonTag(name) }
+func SemaphoreChannel(name string) string { return tagged("redisson_sc:", name) }
 
 // LatchChannel returns Redisson's channel for a count-down latch.
 func LatchChannel(name string) string { return "redisson_countdownlatch__channel__{" + name + "}" }
 
-func redissonTag(name string) string {
+// tagged puts a prefix before a name as Redisson does.
+func tagged(prefix, name string) string {
 	if strings.Contains(name, "{") {
-		return name
+		return prefix + name
 	}
-	return "{" + name + "}"
+	return prefix + "{" + name + "}"
 }
+
+func hasBraces(name string) bool { return strings.Contains(name, "{") || strings.Contains(name, "}") }
 
 // tagOf returns a hash tag in name's slot.
 func tagOf(name string) string {
-	if hashed, tagged := hashedPart(name); tagged {
+	if hashed, hasTag := hashedPart(name); hasTag {
 		return "{" + hashed + "}"
 	}
 	return Tag(Slot(name))

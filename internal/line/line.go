@@ -55,7 +55,12 @@ type Waiter[T comparable] struct {
 type Table[T comparable] struct {
 	mu    sync.Mutex
 	lines slim.Map[Key, *line[T]]
+
+	spare  *line[T]
+	spares int
 }
+
+const maxSpares = 1024
 
 type line[T comparable] struct {
 	key         Key
@@ -68,6 +73,8 @@ type line[T comparable] struct {
 	turnFrom time.Time
 	passes   int64
 	timer    *time.Timer
+
+	nextSpare *line[T]
 }
 
 // Blocks reports whether a newcomer that could share must queue before it asks.
@@ -84,7 +91,12 @@ func (t *Table[T]) Join(key Key, w *Waiter[T]) Role {
 	defer t.mu.Unlock()
 	l := t.lines.Get(key)
 	if l == nil {
-		l = &line[T]{key: key}
+		if l = t.spare; l == nil {
+			l = new(line[T])
+		} else {
+			t.spare, t.spares = l.nextSpare, t.spares-1
+		}
+		*l = line[T]{key: key}
 		t.lines.Put(key, l)
 	}
 	w.line, w.prev = l, l.last
@@ -229,5 +241,8 @@ func (t *Table[T]) advance(l *line[T]) {
 		}
 	case l.holding == none:
 		t.lines.Delete(l.key)
+		if t.spares < maxSpares { // a Turn that outlives its line finds another holding it, or none
+			l.nextSpare, t.spare, t.spares = t.spare, l, t.spares+1
+		}
 	}
 }
