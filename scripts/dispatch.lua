@@ -65,7 +65,10 @@ local function run()
     at, last = at + shared, last + count
     local ok, done = false, false
     if shortcuts[verb] then
+      local explaining = call
+      call = redis.call -- which is faster, and after an error run_each finds the cause
       ok, done = pcall(shortcuts[verb], first, last, at, own, shared)
+      call = explaining
     end
     if not (ok and done) then
       run_each(verb, first, last, at, own, shared)

@@ -19,8 +19,6 @@ local function granted()
 end
 
 -- What is stored about a holder: "since pid host".
-local stamps = {}
 local function stamp(process)
-  stamps[process] = stamps[process] or now_text .. ' ' .. process
-  return stamps[process]
+  return now_text .. ' ' .. process
 end

@@ -11,7 +11,8 @@ function shortcuts.take(first, last, at, own, shared)
   if not rule.grant then
     define_ops()
   end
-  local grant, reply, taken, all = rule.grant, granted(), {}, true
+  local grant, reply, by, taken, all = rule.grant, granted(), stamp(PROCESS), {}, true
+  local KEYS, ARGV, lines = KEYS, ARGV, lines -- locals are faster
   local want, lease = ARGV[at - 3], ARGV[at - 2]
   local owner, stem = ARGV[at - 5], ARGV[at - 4] -- if they are shared
   for i = first, last do
@@ -19,7 +20,7 @@ function shortcuts.take(first, last, at, own, shared)
     if taken[lock] then
       all = false
     else
-      grant(lock, own > 0 and ARGV[at + 1] or owner, want, own > 1 and ARGV[at + 2] or stem, lease, PROCESS)
+      grant(lock, own > 0 and ARGV[at + 1] or owner, want, own > 1 and ARGV[at + 2] or stem, lease, by)
       taken[lock], lines[i] = true, reply
     end
     at = at + own

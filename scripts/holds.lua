@@ -59,7 +59,7 @@ local function hand_over(lock, queue, stem, mode, before)
       return mode, arrival
     end
     leave(queue, entry)
-    rule.grant(lock, owner, want, stem, text(math.ceil((deadline - now) / 1000)), process, mode)
+    rule.grant(lock, owner, want, stem, text(math.ceil((deadline - now) / 1000)), stamp(process), mode)
     tell(owner, 'grant ' .. text(deadline) .. ' ' .. now_text .. ' ' .. granted())
     if want ~= 'r' then
       return 'write', NEVER
@@ -111,7 +111,7 @@ local function take_in_turn(lock, queue, owner, want, stem, lease, waited, stay)
     leave(queue, entry)
   end
 
-  rule.grant(lock, owner, want, stem, lease, PROCESS, mode)
+  rule.grant(lock, owner, want, stem, lease, stamp(PROCESS), mode)
   if want == 'r' and mode ~= 'write' and pause_left(queue) == 0 then
     hand_over(lock, queue, stem, 'read', NEVER)
   end
@@ -126,7 +126,7 @@ function ops.take(lock, queue, owner, stem, want, lease, waited, stay, writer)
     if not rule.holds(lock, writer, 'w') then
       return GONE
     end
-    rule.grant(lock, owner, want, stem, lease, PROCESS, 'write')
+    rule.grant(lock, owner, want, stem, lease, stamp(PROCESS), 'write')
     return granted()
   end
 
@@ -137,7 +137,7 @@ function ops.take(lock, queue, owner, stem, want, lease, waited, stay, writer)
     end
     mode = 'read'
   end
-  rule.grant(lock, owner, want, stem, lease, PROCESS, mode)
+  rule.grant(lock, owner, want, stem, lease, stamp(PROCESS), mode)
   return granted()
 end
 

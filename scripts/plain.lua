@@ -5,8 +5,8 @@
 
 local STAMP = 'redlatch'
 
-function rule.grant(lock, owner, _, _, lease, process)
-  call('hset', lock, owner, '1', STAMP, stamp(process))
+function rule.grant(lock, owner, _, _, lease, by)
+  call('hset', lock, owner, '1', STAMP, by)
   call('pexpire', lock, lease)
 end
 
@@ -15,7 +15,7 @@ function shortcuts.release(first, last, at, own, shared)
   if own + shared > 4 or (own ~= 2 and last > first) then
     return false
   end
-  local count, keys = last - first + 1, {}
+  local count, keys, KEYS, ARGV = last - first + 1, {}, KEYS, ARGV
   for i = 1, count do
     keys[i] = KEYS[2 * (first + i) - 4]
   end

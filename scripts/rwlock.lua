@@ -119,7 +119,7 @@ function rule.holds(lock, owner, want)
   return call('hexists', lock, field_of(owner, want)) == 1
 end
 
-function rule.grant(lock, owner, want, stem, lease, process, mode)
+function rule.grant(lock, owner, want, stem, lease, by, mode)
   local field = field_of(owner, want)
   call('hset', lock, 'mode', mode or (want == 'w' and 'write' or 'read'), field, '1')
   if want == 'w' or not mode then
@@ -127,7 +127,7 @@ function rule.grant(lock, owner, want, stem, lease, process, mode)
   else
     extend(lock, lease)
   end
-  call('set', stamp_key(stem, field), stamp(process), 'px', lease)
+  call('set', stamp_key(stem, field), by, 'px', lease)
   if want == 'r' then
     call('set', hold_key(stem, owner, '1'), '1', 'px', lease)
   end

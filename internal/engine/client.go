@@ -135,6 +135,9 @@ func (c *Client) drain() []*lease {
 		c.draining = true
 		close(c.closing)
 	}
+	for s := range c.inbox.seekers.Values() {
+		s.wake()
+	}
 	leases := slices.Collect(c.leases.Values())
 	for _, ls := range leases {
 		holds = append(holds, ls.holds...)

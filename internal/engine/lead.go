@@ -134,7 +134,7 @@ func (s *seeker) askOnce(ctx context.Context, stay time.Duration) error {
 	if q == nil {
 		q = new(question)
 	}
-	*q = question{c: s.c, source: s.Source, attempt: s.attempt, queued: s.queued, signal: s.signal}
+	*q = question{c: s.c, source: s.Source, attempt: s.attempt, queued: s.queued, registered: s.registered, signal: s.signal}
 	s.spare, s.delayed, s.queued = nil, true, false // if it fails, q withdraws
 
 	err := q.wait(ctx, s.Source.Ask(s.attempt, q))
@@ -150,11 +150,12 @@ func (s *seeker) askOnce(ctx context.Context, stay time.Duration) error {
 
 // question receives the answer to one request, and undoes a request that failed.
 type question struct {
-	c       *Client
-	source  interface{ Withdraw(Attempt, Answer) }
-	attempt Attempt
-	queued  bool // there is something to withdraw, even if the request never ran
-	signal  chan struct{}
+	c          *Client
+	source     interface{ Withdraw(Attempt, Answer) }
+	attempt    Attempt
+	queued     bool // there is something to withdraw, even if the request never ran
+	signal     chan struct{}
+	registered bool // its seeker is, with the inbox
 
 	answer   Answer
 	answered atomic.Bool
@@ -175,21 +176,25 @@ func (q *question) Settled(answer Answer) {
 
 // wait returns when the answer is in, or the request has been cancelled.
 func (q *question) wait(ctx context.Context, pending Pending) error {
-	done, closing := ctx.Done(), q.c.closing
-	for !q.answered.Load() {
-		var err error
+	closing := q.c.closing
+	if q.registered {
+		closing = nil // drain wakes it, which spares all callers a select on one channel
+	}
+	for !q.answered.Load() && !isClosed(q.c.closing) && ctx.Err() == nil {
 		select {
 		case <-q.signal:
-			continue
-		case <-done:
-			err = contextError(ctx)
+		case <-ctx.Done():
 		case <-closing:
-			err = ErrClosed
 		}
-		if pending.Cancel() {
-			return err
+	}
+	if !q.answered.Load() && pending.Cancel() {
+		if ctx.Err() != nil {
+			return contextError(ctx)
 		}
-		done, closing = nil, nil
+		return ErrClosed
+	}
+	for !q.answered.Load() {
+		<-q.signal
 	}
 	return q.answer.Err
 }
