@@ -198,8 +198,3 @@ function ops.info(lock, queue, stem)
   end
   return cjson.encode(report)
 end
-
--- Tells a holder's field from other data in a hash.
-local function is_owner(field, count)
-  return string.find(field, ':', 1, true) and string.find(count, '^%d+$')
-end

@@ -23,6 +23,11 @@ local function parse_entry(entry)
   return string.match(entry, '^(%S+) (%S+) (.*)$')
 end
 
+-- Tells a holder's field from other data in a hash.
+local function is_owner(field, count)
+  return string.find(field, ':', 1, true) and string.find(count, '^%d+$')
+end
+
 local function leave(queue, entry)
   return call('zrem', queue, entry, '~' .. entry) > 0
 end

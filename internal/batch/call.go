@@ -15,13 +15,12 @@ import (
 // record, sequence number and operations, less those that were abandoned.
 type call struct {
 	callKey
-	requests  []*Request
-	bySlot    bool // its keys are in one slot
-	confirmed bool // it needs the replicas' confirmation
-	forced    bool // it must run on a full server
-	insistent bool
-	record    string
-	sequence  int64
+	requests []*Request
+	bySlot   bool   // its keys are in one slot
+	traits   Traits // that any of its requests has
+	forced   bool   // it must run on a full server
+	record   string
+	sequence int64
 
 	// Guarded by Batcher.mu.
 	withSource bool // the server lacks the script

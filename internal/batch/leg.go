@@ -19,6 +19,8 @@ type leg struct {
 	deadline int64
 	survey   bool // ask for INFO too
 	acks     int  // ask WAIT for this many, if any
+	timed    bool // ask for TIME too
+	time     *redis.TimeCmd
 	info     *redis.Cmd
 	wait     *redis.Cmd
 	sent     time.Time
@@ -72,7 +74,8 @@ func (l *leg) prepare() {
 	for i, c := range l.copies {
 		l.copies[i].withSource = c.call.withSource
 		c.unanswered++
-		if c.confirmed && l.deadline != 0 {
+		l.timed = l.timed || c.traits&Timed != 0
+		if c.traits&Confirmed != 0 && l.deadline != 0 {
 			l.acks, _ = l.node.acksNeeded(b.Acks, l.sent)
 		}
 	}
@@ -89,6 +92,10 @@ func (l *leg) send() {
 		c := &l.copies[i]
 		c.cmd = c.command(b.ctx, b, l.deadline, c.withSource)
 		cmds = append(cmds, unretried{c.cmd})
+	}
+	if l.timed {
+		l.time = redis.NewTimeCmd(b.ctx, "time")
+		cmds = append(cmds, l.time)
 	}
 	if l.acks > 0 {
 		l.wait = redis.NewCmd(b.ctx, "wait", l.acks, b.ackTimeout(l.rdb).Milliseconds())
@@ -189,6 +196,9 @@ func (l *leg) answered(c *call, rep reply, now time.Time, out *landing) {
 		}
 		return
 	}
+	if c.script == nil && l.timed && l.time.Err() == nil {
+		rep.now = l.time.Val().UnixMicro()
+	}
 	l.node.clock.observe(rep.now, now)
 	if rep.denied != "" && !l.node.toldDenied {
 		l.node.toldDenied = true
@@ -198,7 +208,7 @@ func (l *leg) answered(c *call, rep reply, now time.Time, out *landing) {
 	}
 
 	result := Result{Sent: f.began, Now: rep.now, MayHaveRun: true}
-	if c.confirmed {
+	if c.traits&Confirmed != 0 {
 		var settled bool
 		if result.Replicated, settled, result.Err = l.confirmation(now); !settled {
 			return // the next copy gets the same reply, and is followed by a WAIT

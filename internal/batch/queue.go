@@ -154,8 +154,7 @@ func (b *Batcher) group(requests []*Request) []*call {
 			filling[key], calls = last, append(calls, last)
 		}
 		last.requests = append(last.requests, r)
-		last.confirmed = last.confirmed || r.Traits&Confirmed != 0
-		last.insistent = last.insistent || r.Traits&Insistent != 0
+		last.traits |= r.Traits
 		last.forced = last.forced || r.Traits&Grows == 0
 	}
 	for _, c := range calls {

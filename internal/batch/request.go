@@ -21,6 +21,10 @@ const (
 	Confirmed
 	// Grows is refused by a full server, which still runs all the others.
 	Grows
+	// Hasty is Brief for a caller that can do without: it gives up after a second.
+	Hasty
+	// Timed gives a plain read the server's time.
+	Timed
 )
 
 // Request is one operation on its way to the server. An Op with no script is a

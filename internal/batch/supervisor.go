@@ -69,7 +69,7 @@ func (b *Batcher) supervise() {
 // made. The caller holds b.mu.
 func (b *Batcher) patienceFor(f *flight) time.Duration {
 	patience := resendAfter
-	if f.pilot == 0 && slices.ContainsFunc(f.calls, func(c *call) bool { return c.insistent }) {
+	if f.pilot == 0 && slices.ContainsFunc(f.calls, func(c *call) bool { return c.traits&Insistent != 0 }) {
 		patience = insistAfter
 	}
 	return min(patience, b.Lease/6) << min(f.pilot, 2)
@@ -105,11 +105,14 @@ func (b *Batcher) giveUpOnHopeless(q *queue, justFailed bool) {
 	refusing := justFailed && (q.failures >= briefFailures || unknown && isDialError(q.trouble))
 	judge := func(requests []*Request, since time.Time, cause error) {
 		for _, r := range requests {
-			brief := unknown || r.Traits&Brief != 0
+			brief := unknown || r.Traits&(Brief|Hasty) != 0
 			limit := b.Lease
-			if brief {
+			switch {
+			case r.Traits&Hasty != 0:
+				limit = 0
+			case brief:
 				limit = briefSilence
-			} else if r.Traits&Insistent != 0 {
+			case r.Traits&Insistent != 0:
 				limit = b.life
 			}
 			// A short lease is no reason to take a busy machine for a dead server.

@@ -24,7 +24,7 @@ func NewClient(t testing.TB, b *redistest.Backend, opts ...redlatch.Option) *red
 // NewClientOn is [NewClient] for a go-redis client of the test's own.
 func NewClientOn(t testing.TB, rdb redis.UniversalClient, opts ...redlatch.Option) *redlatch.Client {
 	t.Helper()
-	c, err := redlatch.New(rdb, append([]redlatch.Option{quiet}, opts...)...)
+	c, err := redlatch.New(rdb, append([]redlatch.Option{Silent}, opts...)...)
 	NoError(t, err)
 	t.Cleanup(func() { _ = c.Close() })
 	return c

@@ -13,7 +13,8 @@ import (
 	"github.com/redlatch/redlatch/internal/redistest"
 )
 
-var quiet = redlatch.WithLogger(slog.New(slog.DiscardHandler))
+// Silent is the option for a client that logs nothing.
+var Silent = redlatch.WithLogger(slog.New(slog.DiscardHandler))
 
 // Waiters counts the clients that are queued for a name.
 type Waiters func(ctx context.Context, c *redlatch.Client, name string) (int, error)
@@ -29,7 +30,7 @@ func OnRedis[L redlatch.Locker](newLock func(*redlatch.Client, string, ...redlat
 				return Client{}, err
 			}
 			rdb := b.Dial()
-			c, err := redlatch.New(rdb, redlatch.WithWatchdogTimeout(lease), quiet)
+			c, err := redlatch.New(rdb, redlatch.WithWatchdogTimeout(lease), Silent)
 			if err != nil {
 				_ = rdb.Close()
 				return Client{}, err

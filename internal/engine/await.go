@@ -138,7 +138,7 @@ func (s *seeker) becomeOwner(token uint64) {
 func (s *seeker) run(ctx context.Context) error {
 	switch {
 	case ctx.Err() != nil:
-		return contextError(ctx)
+		return ContextError(ctx)
 	case isClosed(s.c.closing):
 		return ErrClosed
 	case s.Try:
@@ -253,7 +253,7 @@ func (s *seeker) park(ctx context.Context) (line.Order[*lease], error) {
 	case <-s.expired:
 		return none, errMaxWait
 	case <-ctx.Done():
-		return none, contextError(ctx)
+		return none, ContextError(ctx)
 	case <-s.c.closing:
 		return none, ErrClosed
 	}

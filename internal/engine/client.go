@@ -37,7 +37,9 @@ type Client struct {
 	active  atomic.Int64 // waits and give-backs under way
 	logged  atomic.Int64 // the second in which a loss was last logged
 	events  events
-	closing chan struct{}
+	life    context.Context
+	end     context.CancelCauseFunc
+	closing <-chan struct{} // life's
 	closed  chan struct{}
 	close   sync.Once
 
@@ -52,12 +54,15 @@ type Client struct {
 
 // NewClient returns a client with no servers yet. It does no I/O.
 func NewClient(config Config) *Client {
+	life, end := context.WithCancelCause(context.Background())
 	return &Client{
 		config:  config,
 		id:      uuid.NewString(),
 		epoch:   time.Now(),
 		dog:     watchdog.New(config.Lease / 100),
-		closing: make(chan struct{}),
+		life:    life,
+		end:     end,
+		closing: life.Done(),
 		closed:  make(chan struct{}),
 	}
 }
@@ -68,8 +73,14 @@ func (c *Client) ID() string { return c.id }
 // Config returns what the client was made with.
 func (c *Client) Config() Config { return c.config }
 
-// Closing is closed when Shutdown or Close begins.
-func (c *Client) Closing() <-chan struct{} { return c.closing }
+// Life ends, with ErrClosed, when Shutdown or Close begins.
+func (c *Client) Life() context.Context { return c.life }
+
+// Enter has Shutdown wait until leave is called.
+func (c *Client) Enter() (leave func()) {
+	c.active.Add(1)
+	return func() { c.active.Add(-1) }
+}
 
 var process = sync.OnceValue(func() string {
 	host, _ := os.Hostname() // only for inspection, which can do without
@@ -95,7 +106,7 @@ func (c *Client) Shutdown(ctx context.Context) error {
 		return c.leases.Len() == 0 && c.active.Load() == 0
 	})
 	if !finished {
-		return fmt.Errorf("redlatch: shut down: %w", contextError(ctx))
+		return fmt.Errorf("redlatch: shut down: %w", ContextError(ctx))
 	}
 	return nil
 }
@@ -131,10 +142,8 @@ func (c *Client) Close() {
 func (c *Client) drain() []*lease {
 	var holds []*Hold
 	c.mu.Lock()
-	if !c.draining {
-		c.draining = true
-		close(c.closing)
-	}
+	c.draining = true
+	c.end(ErrClosed)
 	for s := range c.inbox.seekers.Values() {
 		s.wake()
 	}

@@ -25,8 +25,8 @@ var (
 	errRanOut = fmt.Errorf("%w: its lease ran out", ErrLost)
 )
 
-// contextError matches both ctx.Err() and the cause of ctx's end.
-func contextError(ctx context.Context) error {
+// ContextError matches both ctx.Err() and the cause of ctx's end.
+func ContextError(ctx context.Context) error {
 	err, cause := ctx.Err(), context.Cause(ctx)
 	if errors.Is(cause, err) {
 		return cause

@@ -36,7 +36,8 @@ func (g *giving) Done(answer Answer) {
 
 func (*giving) Settled(Answer) {}
 
-const giveBackGrace = 500 * time.Millisecond
+// GiveBackGrace is how long a give-back is waited for once its context has ended.
+const GiveBackGrace = 500 * time.Millisecond
 
 // wait may be called once, and g is not to be used after it.
 func (g *giving) wait(ctx context.Context) (gone bool, err error) {
@@ -45,8 +46,8 @@ func (g *giving) wait(ctx context.Context) (gone bool, err error) {
 	case <-ctx.Done():
 		select {
 		case <-g.done:
-		case <-time.After(giveBackGrace):
-			return false, both(ErrOutcomeUnknown, contextError(ctx))
+		case <-time.After(GiveBackGrace):
+			return false, both(ErrOutcomeUnknown, ContextError(ctx))
 		}
 	}
 	gone, err = g.gone, g.err

@@ -84,7 +84,9 @@ func (h *Hold) release() release {
 	}
 	lost, final := ls.lost, ls.refs == 1
 	giving := ls.unref(h.renews, true)
-	ls.lock.observeSince(h.values, EventHold, ls.lock.Kind, h.since, lost)
+	if !ls.lock.Unobserved {
+		ls.lock.observeSince(h.values, EventHold, ls.lock.Kind, h.since, lost)
+	}
 	return release{hold: h, err: lost, giving: giving, last: final}
 }
 

@@ -189,7 +189,7 @@ func (q *question) wait(ctx context.Context, pending Pending) error {
 	}
 	if !q.answered.Load() && pending.Cancel() {
 		if ctx.Err() != nil {
-			return contextError(ctx)
+			return ContextError(ctx)
 		}
 		return ErrClosed
 	}
@@ -217,7 +217,7 @@ func (s *seeker) sleep(ctx context.Context, d time.Duration) error {
 		case <-s.expired:
 			return errMaxWait
 		case <-ctx.Done():
-			return contextError(ctx)
+			return ContextError(ctx)
 		case <-s.c.closing:
 			return ErrClosed
 		}

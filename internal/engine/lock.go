@@ -33,6 +33,8 @@ type Lock struct {
 	Term time.Duration
 	// HandsOver is set if the store's releases grant the lock to the next waiter.
 	HandsOver bool
+	// Unobserved is set if its waits and holds are only steps of something else.
+	Unobserved bool
 }
 
 func (l *Lock) leaseTime() time.Duration {
@@ -74,7 +76,7 @@ func (l *Lock) acquire(ctx context.Context, try bool) (h *Hold, err error) {
 	}
 	for began := l.Client.observedAt(); ; {
 		if ctx.Err() != nil {
-			return nil, contextError(ctx)
+			return nil, ContextError(ctx)
 		}
 		switch same, other := l.heldIn(ctx); {
 		case same != nil:
@@ -85,7 +87,9 @@ func (l *Lock) acquire(ctx context.Context, try bool) (h *Hold, err error) {
 			h, err = l.take(ctx, other, try)
 		}
 		if !errors.Is(err, errAgain) {
-			l.observeSince(ctx, EventWait, l.Kind, began, err)
+			if !l.Unobserved {
+				l.observeSince(ctx, EventWait, l.Kind, began, err)
+			}
 			return h, err
 		}
 	}

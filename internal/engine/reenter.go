@@ -154,7 +154,7 @@ func (l *Lock) takeTurn(ctx context.Context, outer *Hold, try bool) error {
 	case <-expired:
 		err = ErrBusy
 	case <-ctx.Done():
-		err = both(contextError(ctx), ErrBusy)
+		err = both(ContextError(ctx), ErrBusy)
 	case <-c.closing:
 		err = ErrClosed
 	}

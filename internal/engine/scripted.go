@@ -120,5 +120,5 @@ func (s *ScriptedStore) Send(c Command, to Receiver) Pending {
 	case Release:
 		op = s.Ops.Release(c.Owner, c.LastFence)
 	}
-	return s.Server.Send(op, c.traits(), nil, to)
+	return s.Server.Send(op, c.Traits(), nil, to)
 }

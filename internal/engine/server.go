@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"reflect"
+	"strconv"
+	"sync/atomic"
 
 	"github.com/redis/go-redis/v9"
 
@@ -33,8 +35,12 @@ func (c *Client) AddServer(rdb redis.UniversalClient) (*Server, error) {
 		return nil, errors.New("a redis.AutoPipeliner is not supported: pass the client that it was made from, as redlatch batches by itself")
 	}
 	s := &Server{Redis: rdb, Hub: hub.New(rdb, c.config.Logger), client: c}
+	id := c.id
+	if n := len(c.servers); n > 0 {
+		id += "." + strconv.Itoa(n) // two of them may turn out to be one server
+	}
 	s.batcher = batch.New(rdb, batch.Config{
-		ClientID: c.id, Process: process(), Lease: c.config.Lease, Acks: c.config.Acks, Logger: c.config.Logger,
+		ClientID: id, Process: process(), Lease: c.config.Lease, Acks: c.config.Acks, Logger: c.config.Logger,
 	})
 	c.servers = append(c.servers, s)
 	return s, nil
@@ -46,37 +52,60 @@ func (s *Server) Submit(requests ...*batch.Request) { s.batcher.Submit(requests.
 // Trouble returns why the server of a key is not answering, or nil if it is.
 func (s *Server) Trouble(key string) error { return s.batcher.Trouble(key) }
 
-// exchange is a request whose caller waits for the result.
-type exchange struct {
+// Exchange is a request whose result is waited for.
+type Exchange struct {
 	batch.Request
 	result batch.Result
 	done   chan struct{}
+	over   atomic.Bool
 }
 
-func (e *exchange) Done(result batch.Result) {
+// NewExchange returns a request that is yet to be submitted.
+func NewExchange(op scripts.Op, traits batch.Traits) *Exchange {
+	e := &Exchange{Request: batch.Request{Op: op, Traits: traits}, done: make(chan struct{})}
+	e.Receiver = e
+	return e
+}
+
+// Done implements batch.Receiver.
+func (e *Exchange) Done(result batch.Result) {
 	e.result = result
+	e.over.Store(true)
 	close(e.done)
 }
 
-func (*exchange) Settled(batch.Result) {}
+// Settled implements batch.Receiver.
+func (*Exchange) Settled(batch.Result) {}
+
+// Wait returns the result, or nil if ctx ends first. Several goroutines may wait.
+func (e *Exchange) Wait(ctx context.Context) *batch.Result {
+	if !e.over.Load() {
+		select {
+		case <-e.done:
+		case <-ctx.Done():
+			return nil
+		}
+	}
+	return &e.result
+}
+
+// Finish waits for the result of an exchange, and cancels it if ctx ends.
+func (s *Server) Finish(ctx context.Context, e *Exchange) batch.Result {
+	if e.Wait(ctx) == nil && e.Cancel() {
+		return batch.Result{Err: withTrouble(ContextError(ctx), s.Trouble(e.Key)), MayHaveRun: true}
+	}
+	<-e.done
+	return e.result
+}
 
 // Run sends an operation and waits for its result, or until ctx ends.
 func (s *Server) Run(ctx context.Context, op scripts.Op, traits batch.Traits) batch.Result {
 	if ctx.Err() != nil {
-		return batch.Result{Err: contextError(ctx)}
+		return batch.Result{Err: ContextError(ctx)}
 	}
-	e := &exchange{Request: batch.Request{Op: op, Traits: traits}, done: make(chan struct{})}
-	e.Receiver = e
+	e := NewExchange(op, traits)
 	s.Submit(&e.Request)
-	select {
-	case <-e.done:
-	case <-ctx.Done():
-		if e.Cancel() {
-			return batch.Result{Err: withTrouble(contextError(ctx), s.Trouble(op.Key)), MayHaveRun: true}
-		}
-		<-e.done
-	}
-	return e.result
+	return s.Finish(ctx, e)
 }
 
 func withTrouble(err, trouble error) error {

@@ -78,8 +78,8 @@ type Store interface {
 	Signals
 }
 
-// traits returns how a command is to be treated on its way to Redis.
-func (c *Command) traits() batch.Traits {
+// Traits returns how a command is to be treated on its way to Redis.
+func (c *Command) Traits() batch.Traits {
 	switch {
 	case c.Verb == Take:
 		return c.Attempt.traits() | batch.Confirmed | batch.Grows

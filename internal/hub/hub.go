@@ -140,18 +140,6 @@ func (h *Hub) listen(key topicKey, since time.Time, handler *Handler) (stop func
 	}
 }
 
-// HeardUntil returns a time before which every message that the server published
-// on a channel has been delivered, counting from its last Subscribed event. It is
-// the zero time if the channel is not subscribed.
-func (h *Hub) HeardUntil(channel string) time.Time {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if t := h.topics.Get(topicKey{channel: channel}); t != nil && t.live {
-		return t.link.heardUntil
-	}
-	return time.Time{}
-}
-
 // run places new topics at once, and tidies up on a slow tick, which also spaces
 // out attempts to reconnect. It ends on Close, or when no topic is left.
 func (h *Hub) run() {

@@ -1,0 +1,128 @@
+package redlock
+
+import (
+	"context"
+	"crypto/rand"
+	"slices"
+	"time"
+
+	"github.com/redlatch/redlatch/internal/batch"
+	"github.com/redlatch/redlatch/scripts"
+)
+
+const (
+	// enrolGrace is how long an enrolment waits for the rest once a majority has answered.
+	enrolGrace = 200 * time.Millisecond
+	// voterMemory is well short of the day after which an idle server drops its mark.
+	voterMemory = 12 * time.Hour
+)
+
+// enrol gives the blank servers their votes, in the background, and then calls done.
+func (q *Quorum) enrol(done func()) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.enrolled = append(q.enrolled, done)
+	if !q.enrolling {
+		q.enrolling = true
+		go q.enrolUntilIdle()
+	}
+}
+
+func (q *Quorum) enrolUntilIdle() {
+	for {
+		q.mu.Lock()
+		waiting, voters := q.enrolled, slices.Clone(q.voters)
+		q.enrolled, q.enrolling = nil, len(waiting) > 0
+		q.mu.Unlock()
+		if len(waiting) == 0 {
+			return
+		}
+		q.admitBlanks(voters)
+		for _, done := range waiting {
+			done()
+		}
+	}
+}
+
+// admitBlanks has a majority remember each server before it lets that one vote, so
+// that a restart can never go unnoticed. If it fails, the servers stay blank.
+func (q *Quorum) admitBlanks(voters []voter) {
+	marks := map[int]scripts.Mark{}
+	var ids []string
+	for i, reply := range q.askAll(func(int) (scripts.Op, bool) { return scripts.Look(rand.Text()[:12]), true }) {
+		marks[i] = scripts.ParseMark(reply)
+		ids = append(ids, marks[i].ID)
+	}
+	note := func(i int) (scripts.Op, bool) { return scripts.Note(ids), marks[i].ID != "" }
+	if len(marks) < q.majority || len(q.askAll(note)) < q.majority {
+		return
+	}
+
+	rest, someoneIsMissing := q.judge(marks, ids)
+	q.askAll(func(i int) (scripts.Op, bool) {
+		mark, knew := marks[i], voters[i].id != "" && time.Since(voters[i].at) < voterMemory
+		if mark.ID == "" || mark.Admitted {
+			return scripts.Op{}, false
+		}
+		if !someoneIsMissing && !knew {
+			return scripts.Admit(mark.ID, 0), true
+		}
+		q.client.Config().Logger.Warn("redlock: a server seems to have restarted empty, and has no vote for a while", "server", i+1, "for", rest)
+		return scripts.Admit(mark.ID, rest), true
+	})
+}
+
+// judge returns how long a server that has restarted must rest, and whether the set
+// remembers an id that none of those present has.
+func (q *Quorum) judge(marks map[int]scripts.Mark, ids []string) (rest time.Duration, someoneIsMissing bool) {
+	unsure := len(q.servers)
+	for _, mark := range marks {
+		rest = max(rest, mark.Horizon)
+		if mark.Admitted {
+			unsure--
+		}
+		for _, id := range mark.Others {
+			someoneIsMissing = someoneIsMissing || !slices.Contains(ids, id)
+		}
+	}
+	if unsure >= q.majority { // they could have granted a lease that no other has heard of
+		rest = max(rest, q.client.Config().Lease)
+	}
+	return rest + rest/100, someoneIsMissing
+}
+
+// askAll sends each server its operation, if it has one, and returns the replies
+// that come in time.
+func (q *Quorum) askAll(opFor func(server int) (scripts.Op, bool)) map[int]string {
+	type reply struct {
+		server int
+		batch.Result
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	arrivals, asked := make(chan reply, len(q.servers)), 0
+	for i, server := range q.servers {
+		if op, ok := opFor(i); ok {
+			asked++
+			go func() { arrivals <- reply{i, server.Run(ctx, op, batch.Brief|batch.Urgent)} }()
+		}
+	}
+
+	replies := map[int]string{}
+	var grace <-chan time.Time
+	for range asked {
+		select {
+		case r := <-arrivals:
+			if r.Err == nil {
+				replies[r.server] = r.Reply
+				_ = q.observe(r.Now, r.server, "") // fails only for an id
+			}
+		case <-grace:
+			return replies
+		}
+		if grace == nil && len(replies) >= q.majority {
+			grace = time.After(enrolGrace)
+		}
+	}
+	return replies
+}

@@ -1,0 +1,65 @@
+// Package redlock has a lock that a majority of independent Redis servers grants,
+// so that it survives the loss of the others with no failover.
+//
+// It rests on time, as every lease does: a holder that is paused past its lease
+// may act before it notices. Guard writes with the hold's fence.
+//
+// A server that restarts empty has forgotten its votes, so it gets none until the
+// leases it may have granted are over. The other servers, and the clients that
+// knew it, are what tell it from a new one. If all of those have forgotten too, or
+// cannot be reached, the set passes for new.
+package redlock
+
+import (
+	"context"
+
+	"github.com/redlatch/redlatch"
+	"github.com/redlatch/redlatch/internal/engine"
+	"github.com/redlatch/redlatch/scripts"
+)
+
+// Mutex is a reentrant lock on a [Quorum]. It is cheap to make, and goroutines may
+// share one.
+type Mutex struct {
+	quorum *Quorum
+	lock   engine.Lock
+	ops    scripts.Redlock
+}
+
+var _ redlatch.Locker = (*Mutex)(nil)
+
+// New returns the lock with the given name. Waiting clients are served in order.
+func New(q *Quorum, name string, opts ...redlatch.LockOption) *Mutex {
+	var client *engine.Client
+	if q != nil {
+		client = q.client
+	}
+	named := engine.Name(client, name)
+	config := engine.ConfigureLock(&named, opts)
+	return &Mutex{q, engine.Lock{Named: named, LockConfig: config, Kind: "redlock"}, scripts.NewRedlock(named.Key)}
+}
+
+// acquisition returns the lock with a store for one call.
+func (m *Mutex) acquisition() *engine.Lock {
+	s := &store{Mutex: m, own: m.lock}
+	s.own.Store = s
+	return &s.own
+}
+
+// Lock waits for the lock, or re-enters it. ctx bounds the wait, not the hold.
+func (m *Mutex) Lock(ctx context.Context) (*redlatch.Hold, error) {
+	h, err := m.acquisition().Lock(ctx)
+	return (*redlatch.Hold)(h), err
+}
+
+// TryLock is Lock, but returns [redlatch.ErrBusy] if it would have to wait. Callers
+// that try at the same moment may split the vote, and all get that.
+func (m *Mutex) TryLock(ctx context.Context) (*redlatch.Hold, error) {
+	h, err := m.acquisition().TryLock(ctx)
+	return (*redlatch.Hold)(h), err
+}
+
+// Do runs fn under the lock, as [redlatch.Locker] describes.
+func (m *Mutex) Do(ctx context.Context, fn func(context.Context) error) error {
+	return m.acquisition().Do(ctx, fn)
+}
