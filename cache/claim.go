@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
+	"sync/atomic"
 	"time"
 
 	"github.com/redlatch/redlatch/internal/batch"
@@ -14,6 +15,9 @@ import (
 
 // claimLease is how long a process that dies in a load holds up the others.
 const claimLease = 3 * time.Second
+
+// errNoLoad is the outcome of a claim that did not lead to a load here.
+var errNoLoad = errors.New("no load was started")
 
 // claimed is what came of asking for the right to load an entry. If all of it is
 // zero, the entry has been stored meanwhile.
@@ -60,7 +64,7 @@ func (c *Cache[K, V]) claim(ctx context.Context, l lookup[K]) claimed {
 	hold, err := lock.TryLock(ctx)
 	if err != nil {
 		c.loads.standing.Delete(s.owner)
-		s.result.set(loaded{err: err})
+		s.result.set(loaded{err: errNoLoad})
 		if !errors.Is(err, engine.ErrBusy) {
 			return claimed{err: err}
 		}
@@ -75,7 +79,7 @@ func (c *Cache[K, V]) claim(ctx context.Context, l lookup[K]) claimed {
 		result := c.load(ctx, l.key)
 		if result.err == nil && c.fits(result.item) {
 			fresh, kept := c.lifetimes(result.absent)
-			s.fill = s.entry.Fill(s.owner, result.absent, result.bytes, fresh, kept)
+			s.fill.Store(new(s.entry.Fill(s.owner, result.absent, result.bytes, fresh, kept)))
 			result.freshTo = time.Now().Add(fresh)
 		}
 		// The callers wait for the fill, so that their next Get is a hit, but not for long.
@@ -103,8 +107,8 @@ type claimStore struct {
 	loads                *loads
 	result               *future[loaded]
 
-	owner, claimant string     // are set by the time that TryLock returns
-	fill            scripts.Op // is set before Unlock
+	owner, claimant string // are set by the time that TryLock returns
+	fill            atomic.Pointer[scripts.Op]
 }
 
 // Send implements engine.Store.
@@ -116,8 +120,8 @@ func (s *claimStore) Send(c engine.Command, to engine.Receiver) engine.Pending {
 		return s.Server.Send(s.entry.Claim(c.Owner, s.generation, s.rejected, c.Lease), batch.Brief|batch.Grows, s.readClaim, to)
 	case c.Verb == engine.Renew:
 		return s.Server.Send(s.entry.Renew(c.Owner, c.Lease), batch.Urgent, nil, to)
-	case s.fill.Verb != "":
-		return s.Server.Send(s.fill, batch.Brief|batch.Grows, nil, to)
+	case s.fill.Load() != nil:
+		return s.Server.Send(*s.fill.Load(), batch.Brief|batch.Grows, nil, to)
 	}
 	return s.Server.Send(s.entry.Abandon(c.Owner), batch.Brief, nil, to)
 }

@@ -1,6 +1,7 @@
 package cache
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -236,7 +237,7 @@ func (c *Cache[K, V]) fromDatabase(ctx context.Context, l lookup[K]) (value V, e
 		}
 		var ours *future[loaded]
 		if l.err != nil || round == claimRounds {
-			ours = c.loadAlone(ctx, l.key, l.text)
+			ours = c.loadAlone(ctx, l)
 		} else if ours, l.err = c.claimOrAwait(ctx, l); l.err != nil {
 			continue
 		}
@@ -246,7 +247,9 @@ func (c *Cache[K, V]) fromDatabase(ctx context.Context, l lookup[K]) (value V, e
 			if err == nil && result.err == nil {
 				return c.keep(&l, result.item)
 			}
-			return value, errors.Join(err, result.err)
+			if err = cmp.Or(err, result.err); !errors.Is(err, errNoLoad) {
+				return value, err
+			}
 		}
 		l.read = c.reader.start(l.text)
 		if value, hit, err := c.finishRead(ctx, &l, c.stale > 0 && round > 0); hit {

@@ -26,12 +26,24 @@ type loads struct {
 	claims   shuttles[claimed]
 	standing sync.Map // owner → *future[loaded], for claims that Redis may have
 	alone    shuttles[loaded]
-	toldSize atomic.Pointer[time.Time]
+
+	toldSize, toldBypass warning
+}
+
+// warning is logged once a minute at most.
+type warning struct{ last atomic.Pointer[time.Time] }
+
+func (w *warning) due() bool {
+	last := w.last.Load()
+	return (last == nil || time.Since(*last) > time.Minute) && w.last.CompareAndSwap(last, new(time.Now()))
 }
 
 // loadAlone loads a key without Redis, and stores nothing.
-func (c *Cache[K, V]) loadAlone(ctx context.Context, key K, text string) *future[loaded] {
-	return c.loads.alone.board(text, func() loaded { return c.load(ctx, key) })
+func (c *Cache[K, V]) loadAlone(ctx context.Context, l lookup[K]) *future[loaded] {
+	if l.err != nil && c.loads.toldBypass.due() {
+		c.named.Client.Config().Logger.Warn("cache: Redis cannot be used, so reads go to the database", "cache", c.named.Name, "cause", l.err)
+	}
+	return c.loads.alone.board(l.text, func() loaded { return c.load(ctx, l.key) })
 }
 
 // load calls the loader within the bounds. Only the values of ctx count. It returns
@@ -91,12 +103,12 @@ func (c *Cache[K, V]) callLoader(ctx context.Context, key K, result *future[load
 	}
 }
 
-// fits reports whether an item may be stored. It logs once a minute at most.
+// fits reports whether an item may be stored.
 func (c *Cache[K, V]) fits(it item) bool {
 	if len(it.bytes) <= c.maxSize {
 		return true
 	}
-	if last := c.loads.toldSize.Load(); (last == nil || time.Since(*last) > time.Minute) && c.loads.toldSize.CompareAndSwap(last, new(time.Now())) {
+	if c.loads.toldSize.due() {
 		c.named.Client.Config().Logger.Warn("cache: a value is too large to store, so each read loads it; see WithMaxSize",
 			"cache", c.named.Name, "bytes", len(it.bytes), "limit", c.maxSize)
 	}

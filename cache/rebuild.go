@@ -2,7 +2,6 @@ package cache
 
 import (
 	"context"
-	"errors"
 	"sync"
 	"time"
 )
@@ -10,8 +9,6 @@ import (
 // rebuildPause keeps the readers of a stale value from asking again at once, when
 // its rebuild has failed or is another process's.
 const rebuildPause = 250 * time.Millisecond
-
-var errNotRebuilt = errors.New("not rebuilt here")
 
 type poolSizes struct{ workers, most, queue int }
 
@@ -34,7 +31,7 @@ func (c *Cache[K, V]) rebuild(ctx context.Context, l lookup[K], stale V) (V, err
 	}
 	result := newFuture[loaded]()
 	work := func() {
-		outcome := loaded{err: errNotRebuilt}
+		outcome := loaded{err: errNoLoad}
 		if c.life.Err() == nil {
 			if ours := c.claim(ctx, l).ours; ours != nil {
 				<-ours.done
