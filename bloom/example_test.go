@@ -5,26 +5,13 @@ import (
 	"fmt"
 	"log"
 
-	"github.com/alicebob/miniredis/v2"
-	"github.com/redis/go-redis/v9"
-
-	"github.com/redlatch/redlatch"
 	"github.com/redlatch/redlatch/bloom"
+	"github.com/redlatch/redlatch/redlatchtest"
 )
 
 func Example() {
-	server, err := miniredis.Run()
-	if err != nil {
-		log.Fatal(err)
-	}
-	defer server.Close()
-	rdb := redis.NewClient(&redis.Options{Addr: server.Addr()})
-	defer rdb.Close()
-	client, err := redlatch.New(rdb)
-	if err != nil {
-		log.Fatal(err)
-	}
-	defer client.Close()
+	client, stop := redlatchtest.Start()
+	defer stop()
 	ctx := context.Background()
 
 	users, err := bloom.New(client, "users", 10_000, 0.01)

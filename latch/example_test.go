@@ -8,23 +8,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/alicebob/miniredis/v2"
-	"github.com/redis/go-redis/v9"
-
-	"github.com/redlatch/redlatch"
 	"github.com/redlatch/redlatch/latch"
+	"github.com/redlatch/redlatch/redlatchtest"
 )
-
-// connect stands in for a program's own Redis.
-func connect() (*redlatch.Client, func()) {
-	embedded, err := miniredis.Run()
-	exitOn(err)
-	embedded.ClockTTL(true)
-	rdb := redis.NewClient(&redis.Options{Addr: embedded.Addr()})
-	client, err := redlatch.New(rdb)
-	exitOn(err)
-	return client, func() { client.Close(); rdb.Close(); embedded.Close() }
-}
 
 func exitOn(err error) {
 	if err != nil {
@@ -34,7 +20,7 @@ func exitOn(err error) {
 
 // The caretaker locks the door when three classes have left.
 func Example() {
-	client, stop := connect()
+	client, stop := redlatchtest.Start()
 	defer stop()
 	ctx := context.Background()
 
@@ -62,7 +48,7 @@ func Example() {
 
 // A job that may be delivered twice counts down under its id.
 func ExampleLatch_CountDownOnce() {
-	client, stop := connect()
+	client, stop := redlatchtest.Start()
 	defer stop()
 	ctx := context.Background()
 
@@ -78,7 +64,7 @@ func ExampleLatch_CountDownOnce() {
 
 // With a TTL, a worker that dies does not leave its waiters waiting for ever.
 func ExampleWithTTL() {
-	client, stop := connect()
+	client, stop := redlatchtest.Start()
 	defer stop()
 	ctx := context.Background()
 

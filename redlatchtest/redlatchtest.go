@@ -22,6 +22,25 @@ func New(t testing.TB, opts ...redlatch.Option) *redlatch.Client {
 	return NewServer(t).Client(opts...)
 }
 
+// Start is [New] for code that has no test at hand, such as an Example. It panics
+// where New would fail the test. stop closes the client and the server.
+func Start(opts ...redlatch.Option) (client *redlatch.Client, stop func()) {
+	server := miniredis.NewMiniRedis()
+	server.ClockTTL(true)
+	if err := server.Start(); err != nil {
+		panic(err)
+	}
+	rdb := redis.NewClient(&redis.Options{Addr: server.Addr()})
+	client, err := redlatch.New(rdb, opts...)
+	if err != nil {
+		panic(err)
+	}
+	return client, func() {
+		_, _ = client.Close(), rdb.Close()
+		server.Close()
+	}
+}
+
 // A Server is an embedded Redis that several clients share, each standing for
 // one process of a fleet.
 type Server struct {

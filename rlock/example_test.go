@@ -4,30 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log"
-
-	"github.com/alicebob/miniredis/v2"
-	"github.com/redis/go-redis/v9"
 
 	"github.com/redlatch/redlatch"
+	"github.com/redlatch/redlatch/redlatchtest"
 	"github.com/redlatch/redlatch/rlock"
 )
 
-// connect returns a client on an embedded server. A program would dial its own.
-func connect() (client *redlatch.Client, stop func()) {
-	server, err := miniredis.Run()
-	if err != nil {
-		log.Fatal(err)
-	}
-	rdb := redis.NewClient(&redis.Options{Addr: server.Addr()})
-	if client, err = redlatch.New(rdb); err != nil {
-		log.Fatal(err)
-	}
-	return client, func() { client.Close(); rdb.Close(); server.Close() }
-}
-
 func Example() {
-	client, stop := connect()
+	client, stop := redlatchtest.Start()
 	defer stop()
 
 	err := rlock.New(client, "order:42").Do(context.Background(), func(ctx context.Context) error {
@@ -44,7 +28,7 @@ func Example() {
 // The context says who the owner is. Under a hold's context a call re-enters,
 // and under any other it is a rival, even on the same goroutine.
 func ExampleMutex_Lock() {
-	client, stop := connect()
+	client, stop := redlatchtest.Start()
 	defer stop()
 	ctx := context.Background()
 	mu := rlock.New(client, "order:42")
@@ -74,7 +58,7 @@ func ExampleMutex_Lock() {
 }
 
 func ExampleMutex_ForceUnlock() {
-	client, stop := connect()
+	client, stop := redlatchtest.Start()
 	defer stop()
 	ctx := context.Background()
 	mu := rlock.New(client, "import")

@@ -1,0 +1,213 @@
+// Package rabbitmq feeds a [canal.Router] from a RabbitMQ queue.
+//
+// It does not bind the queue to an exchange: Canal does, by its rabbitmq.queue,
+// rabbitmq.exchange and rabbitmq.routingKey settings.
+package rabbitmq
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/url"
+	"sync"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/redlatch/redlatch"
+	"github.com/redlatch/redlatch/cache/canal"
+)
+
+const (
+	workers, prefetch = 16, 256 // invalidations need no order
+	retryEvery        = 500 * time.Millisecond
+	closeWithin       = time.Second
+)
+
+// Consumer reads Canal's messages from one queue. Several processes may share it.
+type Consumer struct {
+	// URL is the broker's, such as "amqp://user:password@host:5672/".
+	URL    string
+	Router *canal.Router
+	// Queue is "canal.queue" by default. It is made, durable, if it is missing. So
+	// is Queue + ".dead", which gets the messages that cannot be understood, with
+	// the reason in the header "redlatch-error".
+	Queue string
+	// Logger is [slog.Default] by default.
+	Logger *slog.Logger
+}
+
+// Run consumes until ctx ends, and then returns nil. A message is acknowledged only
+// once Redis has acted on it, or the dead queue has it.
+//
+// It rides out outages of the broker and of Redis. It returns an error only for a
+// bad URL, a refused login or permission, or a cache that has been closed.
+func (c Consumer) Run(ctx context.Context) error {
+	if _, err := amqp.ParseURI(c.URL); err != nil {
+		if withURL, ok := errors.AsType[*url.Error](err); ok {
+			err = withURL.Err // which has no password in it
+		}
+		return fmt.Errorf("rabbitmq: want a URL such as amqp://user:password@host:5672/: %w", err)
+	}
+	if c.Router == nil {
+		return errors.New("rabbitmq: the router is nil")
+	}
+	c.Queue, c.Logger = cmp.Or(c.Queue, "canal.queue"), cmp.Or(c.Logger, slog.Default())
+
+	for told := false; ctx.Err() == nil; pause(ctx) {
+		consumed, err := c.session(ctx)
+		refusal, _ := errors.AsType[*amqp.Error](err)
+		switch {
+		case ctx.Err() != nil:
+		case errors.Is(err, redlatch.ErrClosed), refusal != nil && refusal.Code == amqp.AccessRefused:
+			return fmt.Errorf("rabbitmq: %w", err)
+		case consumed || !told:
+			told = true
+			c.Logger.Warn("rabbitmq: the broker cannot be read, so caches may be stale; retrying", "queue", c.Queue, "cause", err)
+		}
+	}
+	return nil
+}
+
+func pause(ctx context.Context) bool {
+	select {
+	case <-time.After(retryEvery):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+// session is one connection. What it has not acknowledged goes back to the queue.
+func (c Consumer) session(ctx context.Context) (consumed bool, err error) {
+	conn, err := dial(ctx, c.URL)
+	if err != nil {
+		return false, err
+	}
+	hangUp := sync.OnceFunc(func() { _ = conn.CloseDeadline(time.Now().Add(closeWithin)) })
+	defer hangUp()
+	group, ctx := errgroup.WithContext(ctx)
+	defer context.AfterFunc(ctx, hangUp)()
+
+	if err := ensureQueue(conn, c.Queue); err != nil {
+		return false, err
+	}
+	channel, err := conn.Channel()
+	if err != nil {
+		return false, err
+	}
+	if err := channel.Qos(prefetch, 0, false); err != nil {
+		return false, err
+	}
+	deliveries, err := channel.Consume(c.Queue, "", false, false, false, false, nil)
+	if err != nil {
+		return false, err
+	}
+	for range workers {
+		group.Go(func() error {
+			for d := range deliveries {
+				if err := c.deliver(ctx, conn, d); err != nil {
+					return err
+				}
+			}
+			return errors.New("the connection was closed, or the queue deleted")
+		})
+	}
+	return true, group.Wait()
+}
+
+// dial returns when ctx ends, which amqp.Dial would not.
+func dial(ctx context.Context, url string) (*amqp.Connection, error) {
+	type dialled struct {
+		conn *amqp.Connection
+		err  error
+	}
+	result := make(chan dialled)
+	go func() {
+		conn, err := amqp.Dial(url)
+		select {
+		case result <- dialled{conn, err}:
+		case <-ctx.Done():
+			if err == nil {
+				_ = conn.CloseDeadline(time.Now().Add(closeWithin))
+			}
+		}
+	}()
+	select {
+	case r := <-result:
+		return r.conn, r.err
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+// ensureQueue leaves a queue that exists alone, whatever it was declared with.
+func ensureQueue(conn *amqp.Connection, name string) error {
+	err := onChannel(conn, func(ch *amqp.Channel) error {
+		_, err := ch.QueueDeclarePassive(name, true, false, false, false, nil)
+		return err
+	})
+	if refusal, ok := errors.AsType[*amqp.Error](err); !ok || refusal.Code != amqp.NotFound {
+		return err
+	}
+	return onChannel(conn, func(ch *amqp.Channel) error {
+		_, err := ch.QueueDeclare(name, true, false, false, false, nil)
+		return err
+	})
+}
+
+// onChannel gives fn a channel of its own, since a refusal closes one.
+func onChannel(conn *amqp.Connection, fn func(*amqp.Channel) error) error {
+	ch, err := conn.Channel()
+	if err != nil {
+		return err
+	}
+	defer ch.Close()
+	return fn(ch)
+}
+
+func (c Consumer) deliver(ctx context.Context, conn *amqp.Connection, d amqp.Delivery) error {
+	for told := false; ; told = true {
+		switch err := c.Router.Handle(ctx, d.Body); {
+		case err == nil:
+			return d.Ack(false)
+		case errors.Is(err, canal.ErrMalformed):
+			if err := c.setAside(ctx, conn, d, err); err != nil {
+				return err
+			}
+			return d.Ack(false)
+		case errors.Is(err, redlatch.ErrClosed), !pause(ctx):
+			return err
+		case !told:
+			c.Logger.Warn("rabbitmq: a message waits for Redis", "queue", c.Queue, "cause", err)
+		}
+	}
+}
+
+func (c Consumer) setAside(ctx context.Context, conn *amqp.Connection, d amqp.Delivery, why error) error {
+	dead := c.Queue + ".dead"
+	c.Logger.Warn("rabbitmq: setting a message aside", "queue", dead, "cause", why)
+	if err := ensureQueue(conn, dead); err != nil {
+		return err
+	}
+	return onChannel(conn, func(ch *amqp.Channel) error {
+		if err := ch.Confirm(false); err != nil {
+			return err
+		}
+		returned := ch.NotifyReturn(make(chan amqp.Return, 1))
+		confirmation, err := ch.PublishWithDeferredConfirmWithContext(ctx, "", dead, true, false, amqp.Publishing{
+			Body: d.Body, ContentType: d.ContentType, DeliveryMode: amqp.Persistent,
+			Headers: amqp.Table{"redlatch-error": fmt.Sprintf("%.1000s", why)},
+		})
+		if err != nil {
+			return err
+		}
+		if ok, err := confirmation.WaitContext(ctx); err != nil || !ok || len(returned) > 0 {
+			return errors.Join(fmt.Errorf("the queue %s did not take a message", dead), err)
+		}
+		return nil
+	})
+}
