@@ -5,8 +5,6 @@
 //
 // Each setting of the count is a round. Waiters belong to the round that they
 // first saw, and go when it reaches zero, even if the latch is set again at once.
-// Java has no rounds: if it both ends a count and at once sets one that is no
-// higher, Go's waiters take that for the same round, as Java's own do.
 package latch
 
 import (

@@ -56,7 +56,8 @@ local function ledger_of(semaphore)
   ledger = { out = 0 }
   ledger.last, ledger.ends = last_hold(semaphore)
   if ledger.last then
-    ledger.out = -(marker(semaphore, TOTAL) or error(WRONG_KIND, 0))
+    -- On miniredis a key can expire in the middle of a script.
+    ledger.out = -(marker(semaphore, TOTAL) or call('exists', semaphore) == 1 and error(WRONG_KIND, 0) or 0)
     local limit = math.max(purge_budget, 1)
     for _, entry in ipairs(call('zrangebyscore', semaphore, ARRIVALS, now_text, 'limit', '0', limit)) do
       purge_budget = math.max(purge_budget - 1, 0)

@@ -18,7 +18,9 @@ local function only_holder(lock)
     end
   end
   holder.left = call('pttl', lock)
-  if not holder.owner or (holder.left < 0 and not string.find(holder.owner, '^%x+%-%x+%-%x+%-%x+%-%x+:')) then
+  if holder.left == -2 then
+    return nil -- on miniredis a key can expire in the middle of a script
+  elseif not holder.owner or (holder.left < 0 and not string.find(holder.owner, '^%x+%-%x+%-%x+%-%x+%-%x+:')) then
     error(WRONG_KIND, 0)
   end
   return holder

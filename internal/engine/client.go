@@ -76,6 +76,9 @@ func (c *Client) Config() Config { return c.config }
 // Life ends, with ErrClosed, when Shutdown or Close begins.
 func (c *Client) Life() context.Context { return c.life }
 
+// Closed is closed once Shutdown or Close has stopped waiting for work to finish.
+func (c *Client) Closed() <-chan struct{} { return c.closed }
+
 // Enter has Shutdown wait until leave is called.
 func (c *Client) Enter() (leave func()) {
 	c.active.Add(1)

@@ -214,6 +214,9 @@ func (ls *lease) lose(cause error) bool {
 	}
 	if first {
 		c.lines.EndTurn(ls.turn, ls)
+		if l.Lingers {
+			l.Store.Send(ls.command(Release), ignored{})
+		}
 		if errors.Is(cause, ErrLost) {
 			c.Observe(Event{Kind: EventLoss, Primitive: l.Kind, Name: l.Name, Err: cause})
 		}

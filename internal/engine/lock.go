@@ -33,6 +33,8 @@ type Lock struct {
 	Term time.Duration
 	// HandsOver is set if the store's releases grant the lock to the next waiter.
 	HandsOver bool
+	// Lingers is set if a lease does not lapse in the store, and so needs releasing when it is lost.
+	Lingers bool
 	// Unobserved is set if its waits and holds are only steps of something else.
 	Unobserved bool
 }

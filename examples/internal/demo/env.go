@@ -72,7 +72,10 @@ func (e *Env) Embedded() (*miniredis.Miniredis, error) {
 func (e *Env) Redis() *redis.Client {
 	options := e.options
 	rdb := redis.NewClient(&options)
-	e.OnClose(rdb.Close)
+	e.OnClose(func() error {
+		_ = rdb.Close() // the story may have
+		return nil
+	})
 	return rdb
 }
 
@@ -147,6 +150,12 @@ func (e *Env) Process(name string, opts ...redlatch.Option) *Process {
 
 // Say adds a line to the timeline under p's name.
 func (p *Process) Say(format string, args ...any) { p.Logf(p.Name, format, args...) }
+
+// CutOff closes p's connections for good, as a network fault would. p goes on running.
+func (p *Process) CutOff() error {
+	p.Say("is cut off from Redis")
+	return p.DB.Close()
+}
 
 // Kill stops p as kill -9 would: it releases nothing and renews nothing.
 func (p *Process) Kill() error {

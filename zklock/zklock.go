@@ -1,0 +1,69 @@
+// Package zklock has a lock on ZooKeeper, with the same holds as the others.
+//
+// A holder that is paused past its session may act before it notices. Guard writes
+// with the hold's fence, which is the zxid that made its node.
+//
+// Each contender makes an ephemeral sequential node under the lock's path. The
+// lowest holds, and each other one watches only the node before its own. A hold's
+// context ends when two thirds of the session timeout have passed without word
+// from the ensemble's leader, which is before the session can expire.
+package zklock
+
+import (
+	"context"
+	"errors"
+	"path"
+
+	"github.com/redlatch/redlatch"
+	"github.com/redlatch/redlatch/internal/engine"
+)
+
+// Mutex is a reentrant lock. It is cheap to make, and goroutines may share one.
+type Mutex struct {
+	session *Session
+	named   engine.Named
+}
+
+var _ redlatch.Locker = (*Mutex)(nil)
+
+var errPath = errors.New(`want a path such as "/locks/job", with no empty, "." or ".." part, and no character that ZooKeeper forbids`)
+
+// New returns the lock at a path such as "/locks/job". Nodes on the way are made as
+// they are needed, as containers, and the lock's own goes when it is free.
+func New(s *Session, lockPath string) *Mutex {
+	var client *engine.Client
+	if s != nil {
+		client = s.client
+	}
+	named := engine.Name(client, lockPath)
+	if !path.IsAbs(lockPath) || path.Clean(lockPath) != lockPath || lockPath == "/" {
+		named.Refuse(errPath)
+	}
+	return &Mutex{s, named}
+}
+
+// acquisition returns the lock with a store for one call.
+func (m *Mutex) acquisition() *engine.Lock {
+	lock := &engine.Lock{Named: m.named, Kind: "zklock", Lingers: true}
+	if m.named.Err == nil {
+		lock.Store, lock.Term = &store{session: m.session, path: m.named.Key}, m.session.lease()
+	}
+	return lock
+}
+
+// Lock waits for the lock, or re-enters it. ctx bounds the wait, not the hold.
+func (m *Mutex) Lock(ctx context.Context) (*redlatch.Hold, error) {
+	h, err := m.acquisition().Lock(ctx)
+	return (*redlatch.Hold)(h), err
+}
+
+// TryLock is Lock, but returns [redlatch.ErrBusy] if it would have to wait.
+func (m *Mutex) TryLock(ctx context.Context) (*redlatch.Hold, error) {
+	h, err := m.acquisition().TryLock(ctx)
+	return (*redlatch.Hold)(h), err
+}
+
+// Do runs fn under the lock, as [redlatch.Locker] describes.
+func (m *Mutex) Do(ctx context.Context, fn func(context.Context) error) error {
+	return m.acquisition().Do(ctx, fn)
+}

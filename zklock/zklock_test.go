@@ -1,0 +1,250 @@
+package zklock_test
+
+import (
+	"context"
+	"log/slog"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/go-zookeeper/zk"
+
+	"github.com/redlatch/redlatch"
+	check "github.com/redlatch/redlatch/internal/conformance"
+	"github.com/redlatch/redlatch/internal/faultproxy"
+	"github.com/redlatch/redlatch/internal/redistest"
+	"github.com/redlatch/redlatch/zklock"
+)
+
+func TestMain(m *testing.M) { redistest.Main(m) }
+
+var silent = zklock.WithLogger(slog.New(slog.DiscardHandler))
+
+// linked is a server behind a link, which stands in for it in an outage.
+type linked struct {
+	*server
+	link  *faultproxy.Proxy
+	front string
+}
+
+func (s *server) linked(t *testing.T) linked {
+	link := faultproxy.NewRaw()
+	t.Cleanup(link.Close)
+	front, err := link.Front(s.addr)
+	check.NoError(t, err)
+	return linked{s, link, front}
+}
+
+func (l linked) Address() string   { return l.front }
+func (l linked) Pause(testing.TB)  { l.link.Stall() }
+func (l linked) Resume(testing.TB) { l.link.Heal() }
+func (l linked) Kill()             { l.link.Cut() }
+
+func TestConformance(t *testing.T) {
+	var s *server
+	check.Run(t, check.Subject{
+		Connect: func(address string, lease time.Duration) (check.Client, error) {
+			session, err := zklock.Connect([]string{address}, zklock.WithSessionTimeout(lease), silent)
+			return check.Client{
+				Locker:   func(name string, _ ...redlatch.LockOption) redlatch.Locker { return zklock.New(session, pathOf(name)) },
+				Shutdown: session.Shutdown,
+				Close:    session.Close,
+			}, err
+		},
+		Stores:     func(t *testing.T, fn func(*testing.T, check.Store)) { s = newServer(t); fn(t, s) },
+		Private:    func(t *testing.T) check.Breakable { return s.linked(t) },
+		ShortLease: 4 * time.Second,
+		NoOptions:  true,
+	})
+}
+
+func connect(t *testing.T, addr string, timeout time.Duration) *zklock.Session {
+	t.Helper()
+	session, err := zklock.Connect([]string{addr}, zklock.WithSessionTimeout(timeout), silent)
+	check.NoError(t, err)
+	t.Cleanup(func() { _ = session.Close() })
+	return session
+}
+
+func errorOf[T any](_ T, err error) error { return err }
+
+func TestOnOneServer(t *testing.T) {
+	s := newServer(t)
+	for name, test := range map[string]func(*testing.T, *server, string){
+		"each waiter watches only the node before its own":       eachWaiterWatchesOneNode,
+		"a lost reply to create leaves no node behind":           lostReplyToCreate,
+		"a lost reply to delete is no error":                     lostReplyToDelete,
+		"a waiter whose session expires goes on in a new one":    waiterOutlivesItsSession,
+		"a lost hold is removed if its session lives on":         lostHoldIsRemoved,
+		"nodes that are not the lock's own are left as they are": otherNodesAreLeftAlone,
+		"bad input names its cause":                              badInput,
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			test(t, s, redistest.Name(t))
+		})
+	}
+}
+
+func mutex(t *testing.T, addr, name string, timeout time.Duration) *zklock.Mutex {
+	return zklock.New(connect(t, addr, timeout), pathOf(name))
+}
+
+func eachWaiterWatchesOneNode(t *testing.T, s *server, name string) {
+	h := check.Lock(t.Context(), t, mutex(t, s.addr, name, time.Minute))
+	var waiters []<-chan check.Attempt
+	for i := range 4 {
+		waiters = append(waiters, check.Start(t.Context(), mutex(t, s.addr, name, time.Minute)))
+		s.awaitContenders(t, name, i+2)
+	}
+	check.Await(t, "nodes that one session watches", 4, func() (n int, _ error) {
+		for entry := range strings.SplitSeq(s.ask("wchp"), "/locks/") {
+			if strings.HasPrefix(entry, name+"/") && strings.Count(entry, "\t0x") == 1 {
+				n++
+			}
+		}
+		return n, nil
+	})
+	for _, next := range waiters {
+		check.Unlock(t, h)
+		h = check.Granted(t, next)
+	}
+	check.Unlock(t, h)
+	check.NothingLeft(t, s, name)
+}
+
+// loseReplies lets requests through until the server has so many contenders, and
+// then breaks the connection before their replies are back.
+func loseReplies(t *testing.T, l linked, name string, contenders int, start func()) {
+	l.link.Delay(time.Second)
+	start()
+	l.awaitContenders(t, name, contenders)
+	l.link.Cut()
+	l.link.Delay(0)
+}
+
+func lostReplyToCreate(t *testing.T, s *server, name string) {
+	l := s.linked(t)
+	m, holder := mutex(t, l.front, name, time.Minute), mutex(t, s.addr, name, time.Minute)
+	h := check.Lock(t.Context(), t, holder)
+
+	ctx, cancel := context.WithCancel(t.Context())
+	var attempt <-chan check.Attempt
+	loseReplies(t, l, name, 2, func() { attempt = check.Start(ctx, m) })
+	cancel()
+	check.Is(t, check.Receive(t, attempt).Err, context.Canceled)
+	l.link.Heal()
+	s.awaitContenders(t, name, 1)
+
+	loseReplies(t, l, name, 2, func() { attempt = check.Start(t.Context(), m) })
+	l.link.Heal()
+	check.Unlock(t, h)
+	h = check.Granted(t, attempt)
+	s.awaitContenders(t, name, 1)
+	check.Unlock(t, h)
+	check.NothingLeft(t, s, name)
+}
+
+func lostReplyToDelete(t *testing.T, s *server, name string) {
+	l := s.linked(t)
+	h := check.Lock(t.Context(), t, mutex(t, l.front, name, time.Minute))
+	var unlocked <-chan error
+	loseReplies(t, l, name, 0, func() { unlocked = check.Go(func() error { return h.Unlock(t.Context()) }) })
+	l.link.Heal()
+	check.NoError(t, check.Receive(t, unlocked))
+	check.NothingLeft(t, s, name)
+}
+
+func waiterOutlivesItsSession(t *testing.T, s *server, name string) {
+	l := s.linked(t)
+	m := mutex(t, l.front, name, 3*time.Second)
+	h := check.Lock(t.Context(), t, mutex(t, s.addr, name, time.Minute))
+	attempt := check.Start(t.Context(), m)
+	s.awaitContenders(t, name, 2)
+	l.link.Cut()
+	s.awaitContenders(t, name, 1)
+	check.IsNot(t, check.Receive(t, attempt).Err, redlatch.ErrBusy)
+
+	l.link.Heal()
+	redistest.Eventually(t, func() error {
+		if err := errorOf(m.TryLock(t.Context())); !strings.Contains(err.Error(), redlatch.ErrBusy.Error()) {
+			return err
+		}
+		return nil
+	})
+	attempt = check.Start(t.Context(), m)
+	check.Unlock(t, h)
+	check.Unlock(t, check.Granted(t, attempt))
+	check.NothingLeft(t, s, name)
+}
+
+func lostHoldIsRemoved(t *testing.T, s *server, name string) {
+	l := s.linked(t)
+	h := check.Lock(t.Context(), t, mutex(t, l.front, name, 9*time.Second))
+	l.link.Stall()
+	check.ReceiveWithin(t, h.Context().Done(), redistest.Patience)
+	l.link.Heal()
+	check.Lock(t.Context(), t, mutex(t, s.addr, name, time.Minute)) // with no Unlock of the lost one
+}
+
+func otherNodesAreLeftAlone(t *testing.T, s *server, name string) {
+	session := connect(t, s.addr, time.Minute)
+	s.admin(t, func(conn *zk.Conn) {
+		check.NoError(t, errorOf(conn.Create("/"+name, []byte("settings"), 0, zk.WorldACL(zk.PermAll))))
+		inner := check.Lock(t.Context(), t, zklock.New(session, "/"+name+"/a/lock-1"))
+		check.Free(t, zklock.New(session, "/"+name+"/a"))
+		check.Free(t, zklock.New(session, "/"+name))
+		check.Unlock(t, inner)
+		check.NoError(t, session.Shutdown(t.Context()))
+		if data, _, err := conn.Get("/" + name); string(data) != "settings" {
+			t.Errorf("the node has %q, %v", data, err)
+		}
+	})
+}
+
+func badInput(t *testing.T, s *server, _ string) {
+	session := connect(t, s.addr, time.Minute)
+	for _, path := range []string{"job", "/", "/a//b", "/a/", "/a/../b", "/a\x00", "/🔒"} {
+		for _, err := range check.EveryCall(t.Context(), t, zklock.New(session, path)) {
+			check.Mentions(t, err, "want a path")
+		}
+	}
+	check.Mentions(t, errorOf(zklock.New(nil, "/job").Lock(t.Context())), "nil")
+	check.Mentions(t, errorOf(zklock.Connect(nil)), "empty")
+	check.Mentions(t, errorOf(zklock.Connect([]string{s.addr}, zklock.WithSessionTimeout(30))), "session timeout")
+}
+
+func TestCutOffHolderHearsFirstThoughTheServerCutItsTimeout(t *testing.T) {
+	t.Parallel()
+	s := newServer(t, "maxSessionTimeout=3000")
+	l := s.linked(t)
+	m := mutex(t, l.front, "job", time.Minute)
+	h := check.Lock(t.Context(), t, m)
+	rival := check.Start(t.Context(), mutex(t, s.addr, "job", time.Minute))
+	l.link.BlackHole()
+	next := check.Granted(t, rival)
+	check.Ended(t, h, redlatch.ErrLost)
+	if next.Fence() <= h.Fence() {
+		t.Errorf("fence %d follows %d", next.Fence(), h.Fence())
+	}
+	check.Is(t, h.Unlock(t.Context()), redlatch.ErrLost)
+}
+
+func TestHoldAndWaitOutliveARestartOfTheServer(t *testing.T) {
+	t.Parallel()
+	s := newServer(t)
+	h := check.Lock(t.Context(), t, mutex(t, s.addr, "job", time.Minute))
+	waiter := check.Start(t.Context(), mutex(t, s.addr, "job", time.Minute))
+	s.awaitContenders(t, "job", 2)
+	s.Kill()
+	s.start(t)
+	check.LiveFor(t, h, 2*time.Second)
+	check.Quiet(t, waiter)
+	check.Unlock(t, h)
+	next := check.Granted(t, waiter)
+	if next.Fence() <= h.Fence() {
+		t.Errorf("fence %d follows %d", next.Fence(), h.Fence())
+	}
+	check.Unlock(t, next)
+	check.NothingLeft(t, s, "job")
+}
