@@ -1,0 +1,12 @@
+package main
+
+import (
+	"testing"
+
+	"github.com/redlatch/redlatch/examples/internal/demo/demotest"
+	"github.com/redlatch/redlatch/internal/redistest"
+)
+
+func TestMain(m *testing.M) { redistest.Main(m) }
+
+func TestStory(t *testing.T) { demotest.Story(t, story) }

@@ -1,0 +1,21 @@
+package main
+
+import (
+	"testing"
+
+	"github.com/redlatch/redlatch/examples/internal/demo"
+	"github.com/redlatch/redlatch/examples/internal/demo/demotest"
+	"github.com/redlatch/redlatch/internal/redistest"
+)
+
+func TestMain(m *testing.M) { redistest.Main(m) }
+
+func TestStory(t *testing.T) { demotest.Story(t, story) }
+
+func TestOneServiceLeads(t *testing.T) {
+	demotest.Each(t, func(t *testing.T, env *demo.Env) {
+		first := demotest.Serve(t, env, routes)
+		redistest.Eventually(t, func() error { return demo.Expect("role", first.Get("/role").Body(), "leader", nil) })
+		demotest.Serve(t, env, routes).Get("/role").Says("follower")
+	})
+}
