@@ -31,7 +31,15 @@ var errReleasedEarly = fmt.Errorf("the success was not recorded: %w by the job",
 // does or the hold is lost, and [redlatch.HoldFrom] gives its fence. If fn returns
 // nil and Do does not, the success may not have been recorded.
 func Do(ctx context.Context, c *redlatch.Client, name string, remember time.Duration, fn func(context.Context) error) (ran bool, err error) {
+	return DoWith(ctx, c, name, remember, fn)
+}
+
+// DoWith is [Do] with options for its hold, such as [redlatch.WithMaxWait].
+func DoWith(ctx context.Context, c *redlatch.Client, name string, remember time.Duration, fn func(context.Context) error,
+	opts ...redlatch.LockOption,
+) (ran bool, err error) {
 	named := engine.Name((*engine.Client)(c), name)
+	config := engine.ConfigureLock(&named, opts)
 	named.Refuse(engine.CheckDuration("time to remember", remember, engine.MinLease))
 	if fn == nil {
 		named.Refuse(errors.New("the function is nil"))
@@ -42,7 +50,7 @@ func Do(ctx context.Context, c *redlatch.Client, name string, remember time.Dura
 
 	// Fair keeps the hold from passing to a local waiter, who would run the job again.
 	store := newStore(&named, remember)
-	lock := engine.Lock{Named: named, Store: store, Kind: "once", Fair: true}
+	lock := engine.Lock{Named: named, LockConfig: config, Store: store, Kind: "once", Fair: true}
 	var doneBefore bool
 	err = lock.Do(ctx, func(ctx context.Context) error {
 		if doneBefore = store.doneBefore.Load(); doneBefore {

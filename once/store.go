@@ -37,9 +37,9 @@ func (s *store) Send(c engine.Command, to engine.Receiver) engine.Pending {
 	case c.Verb == engine.Count:
 		return answer(to, errRecursive)
 	case c.Verb == engine.Take:
-		return s.Server.Send(s.ops.Take(c.Attempt.Attempt, c.Lease), batch.Confirmed|batch.Grows, s.readTake, to)
+		return s.Server.Send(s.ops.Take(c.Attempt.Attempt, c.Lease), c.Traits(), s.readTake, to)
 	case c.Verb == engine.Renew:
-		return s.Server.Send(s.ops.Renew(c.Owner, c.Lease), batch.Confirmed|batch.Urgent, nil, to)
+		return s.Server.Send(s.ops.Renew(c.Owner, c.Lease), c.Traits(), nil, to)
 	case s.succeeded.Load():
 		s.finishing.Store(true)
 		return s.Server.Send(s.ops.Finish(c.Owner, s.remember), batch.Confirmed|batch.Insistent, nil, to)

@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/redlatch/redlatch/internal/keys"
@@ -105,11 +104,8 @@ func ParseReport(reply string, now int64) (Report, error) {
 	}
 	report := Report{Waiters: int(number(fields[0])), Holders: int(number(fields[1]))}
 	for f := range slices.Chunk(fields[2:], 5) {
-		holder := Holder{Owner: f[0], Count: number(f[2]), TTL: time.Duration(number(f[3])) * time.Millisecond, Foreign: true}
-		if stamp := strings.SplitN(f[4], " ", 3); len(stamp) == 3 {
-			holder.Foreign, holder.PID, holder.Host = false, int(number(stamp[1])), stamp[2]
-			holder.Age = time.Duration(now-number(stamp[0])) * time.Microsecond
-		}
+		holder := ParseStamp(f[0], f[4], now)
+		holder.Count, holder.TTL = number(f[2]), time.Duration(number(f[3]))*time.Millisecond
 		if f[1] == wantRead {
 			report.Shared = append(report.Shared, holder)
 		} else {

@@ -81,6 +81,16 @@ func ParseNotice(message string) Notice {
 	return n
 }
 
+// ParseStamp reads what is stored about a holder, at now in the server's
+// microseconds. A holder with no stamp is foreign.
+func ParseStamp(owner, stamp string, now int64) Holder {
+	f := strings.SplitN(stamp, " ", 3)
+	if len(f) < 3 {
+		return Holder{Owner: owner, Foreign: true}
+	}
+	return Holder{Owner: owner, PID: int(number(f[1])), Host: f[2], Age: time.Duration(now-number(f[0])) * time.Microsecond}
+}
+
 // number reads a decimal that a script wrote, or left out to mean zero.
 func number(s string) int64 {
 	if s == "" {

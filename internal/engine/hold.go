@@ -84,9 +84,6 @@ func (h *Hold) release() release {
 	}
 	lost, final := ls.lost, ls.refs == 1
 	giving := ls.unref(h.renews, true)
-	if !ls.lock.Unobserved {
-		ls.lock.observeSince(h.values, EventHold, ls.lock.Kind, h.since, lost)
-	}
 	return release{hold: h, err: lost, giving: giving, last: final}
 }
 
@@ -102,7 +99,13 @@ func (r release) wait(ctx context.Context) error {
 			if err = nil; ls.lose(errGone) || r.last {
 				err = errGone
 			}
+			if r.last {
+				ls.observeLoss(errGone)
+			}
 		}
+	}
+	if !ls.lock.Unobserved && !errors.Is(err, ErrNotHeld) {
+		ls.lock.observeSince(r.hold.values, EventHold, ls.lock.Kind, r.hold.since, err)
 	}
 	return ls.lock.Fail("unlock", err)
 }

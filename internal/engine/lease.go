@@ -218,7 +218,7 @@ func (ls *lease) lose(cause error) bool {
 			l.Store.Send(ls.command(Release), ignored{})
 		}
 		if errors.Is(cause, ErrLost) {
-			c.Observe(Event{Kind: EventLoss, Primitive: l.Kind, Name: l.Name, Err: cause})
+			ls.observeLoss(cause)
 		}
 		// An outage may lose a million at once.
 		if now := time.Now().Unix(); renewed && errors.Is(cause, ErrLost) && c.logged.Swap(now) != now {
@@ -226,6 +226,10 @@ func (ls *lease) lose(cause error) bool {
 		}
 	}
 	return true
+}
+
+func (ls *lease) observeLoss(cause error) {
+	ls.lock.Client.Observe(Event{Kind: EventLoss, Primitive: ls.lock.Kind, Name: ls.lock.Name, Err: cause})
 }
 
 // checkDeadline does not wait for a timer that is late, as after a pause.

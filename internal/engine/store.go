@@ -84,7 +84,7 @@ func (c *Command) Traits() batch.Traits {
 	case c.Verb == Take:
 		return c.Attempt.traits() | batch.Confirmed | batch.Grows
 	case c.Verb == Renew:
-		return batch.Urgent | batch.Confirmed
+		return batch.Urgent | batch.Confirmed | batch.Brief // it is reported, and tried again
 	case c.Verb == Release || c.Delta < 0:
 		return batch.Insistent
 	case c.Lease > 0:

@@ -1,0 +1,150 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/url"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/urfave/cli/v3"
+
+	"github.com/redlatch/redlatch"
+)
+
+const reachWithin = 3 * time.Second
+
+// A server is a Redis that has answered.
+type server struct {
+	rdb    redis.UniversalClient
+	client *redlatch.Client
+	prefix string
+}
+
+func serverURLs(cmd *cli.Command) []string {
+	if urls := cmd.StringSlice("redis"); len(urls) > 0 {
+		return urls
+	}
+	return []string{cmp.Or(os.Getenv("REDIS_URL"), "redis://localhost:6379")}
+}
+
+func clientOptions(cmd *cli.Command, more ...redlatch.Option) []redlatch.Option {
+	return append([]redlatch.Option{redlatch.WithPrefix(cmd.String("prefix")), redlatch.WithLogger(slog.New(slog.NewTextHandler(os.Stderr, nil)))}, more...)
+}
+
+// action makes a command that takes so many arguments and works on one server.
+func action(least, most int, fn func(context.Context, *cli.Command, *server, []string) error) cli.ActionFunc {
+	return func(ctx context.Context, cmd *cli.Command) error {
+		args, err := arguments(cmd, least, most)
+		if err != nil {
+			return err
+		}
+		ctx, stop := interruptible(ctx)
+		defer stop()
+		s, err := connect(ctx, cmd)
+		if err == nil {
+			defer s.close()
+			err = fn(ctx, cmd, s, args)
+		}
+		return interruption(ctx, err)
+	}
+}
+
+func connect(ctx context.Context, cmd *cli.Command, opts ...redlatch.Option) (*server, error) {
+	urls := serverURLs(cmd)
+	if len(urls) > 1 {
+		return nil, errors.New("only run takes several --redis flags")
+	}
+	rdb, err := dial(urls[0], cmd.Bool("cluster"))
+	if err != nil {
+		return nil, err
+	}
+	s := &server{rdb: rdb, prefix: cmd.String("prefix")}
+	if s.client, err = redlatch.New(rdb, clientOptions(cmd, opts...)...); err != nil {
+		return nil, err
+	}
+
+	pong := make(chan error, 1)
+	go func() { pong <- rdb.Ping(ctx).Err() }() // it would not return when ctx ends
+	select {
+	case err = <-pong:
+	case <-time.After(reachWithin):
+		err = fmt.Errorf("no answer in %v", reachWithin)
+	case <-ctx.Done():
+		err = ctx.Err()
+	}
+	if err != nil && !redis.IsPermissionError(err) {
+		parsed, _ := url.Parse(urls[0]) // as dial has
+		return nil, fmt.Errorf("cannot reach Redis at %s: %w", cmp.Or(parsed.Host, parsed.Path), err)
+	}
+	return s, nil
+}
+
+// close lets what is being given back get there.
+func (s *server) close() {
+	shutDown(s.client.Shutdown)
+	_ = s.rdb.Close()
+}
+
+func shutDown(shutdown func(context.Context) error) {
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	_ = shutdown(ctx) // what is left lapses
+}
+
+var errURL = errors.New("the Redis URL is not valid: want one such as redis://user:password@host:6379/0, with any of @ : / ? # % in the password percent-encoded")
+
+// dial does no I/O. Its errors quote nothing that may be part of a password.
+func dial(text string, cluster bool) (redis.UniversalClient, error) {
+	parsed, err := url.Parse(text)
+	if err != nil || parsed.User == nil && strings.Contains(text, "@") && !strings.Contains(parsed.RawQuery, "password=") ||
+		strings.Contains(parsed.Path+parsed.Fragment, "@") {
+		return nil, errURL
+	}
+	var rdb redis.UniversalClient
+	switch query := parsed.Query(); {
+	case query.Has("master_name"):
+		rdb, err = newClient(text, redis.ParseFailoverURL, redis.NewFailoverClient)
+	case cluster || query.Has("addr"):
+		rdb, err = newClient(text, redis.ParseClusterURL, redis.NewClusterClient)
+	default:
+		rdb, err = newClient(text, redis.ParseURL, redis.NewClient)
+	}
+	if err != nil && (strings.Contains(text, "@") || strings.Contains(text, "password")) {
+		return nil, errURL
+	} else if err != nil {
+		return nil, fmt.Errorf("%w (%w)", errURL, err)
+	}
+	return rdb, nil
+}
+
+func newClient[O any, C redis.UniversalClient](text string, parse func(string) (O, error), build func(O) C) (redis.UniversalClient, error) {
+	options, err := parse(text)
+	if err != nil {
+		return nil, err
+	}
+	return build(options), nil
+}
+
+func (s *server) primaries(ctx context.Context) (nodes []*redis.Client, err error) {
+	cluster, ok := s.rdb.(*redis.ClusterClient)
+	if !ok {
+		return []*redis.Client{s.rdb.(*redis.Client)}, nil
+	}
+	var mu sync.Mutex
+	err = cluster.ForEachMaster(ctx, func(_ context.Context, node *redis.Client) error {
+		mu.Lock()
+		defer mu.Unlock()
+		nodes = append(nodes, node)
+		return nil
+	})
+	slices.SortFunc(nodes, func(a, b *redis.Client) int { return strings.Compare(a.Options().Addr, b.Options().Addr) })
+	return nodes, err
+}

@@ -1,0 +1,98 @@
+// Redlatch runs commands under locks in Redis, shows who holds what, and checks a
+// server. Run "redlatch --help".
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"runtime/debug"
+	"strings"
+
+	"github.com/redis/go-redis/v9/logging"
+	"github.com/urfave/cli/v3"
+)
+
+// The exit statuses. Those from 125 up are as timeout(1) and env(1) have them.
+const (
+	exitNo       = 1
+	exitLost     = 70
+	exitBusy     = 75
+	exitFailed   = 125
+	exitCannot   = 126
+	exitNotFound = 127
+	exitSignal   = 128
+)
+
+// exit is an error with a status of its own. Its cause may be nil.
+type exit struct {
+	status int
+	cause  error
+}
+
+func (e exit) Error() string { return fmt.Sprint("exit status ", e.status) }
+
+func main() {
+	guardIfAsked()
+	logging.Disable()
+	err := newApp().Run(context.Background(), os.Args)
+	if err == nil {
+		return
+	}
+	end, ok := errors.AsType[exit](err)
+	if !ok {
+		end = exit{exitFailed, err}
+	}
+	if end.cause != nil {
+		complain(end.cause)
+	}
+	os.Exit(end.status)
+}
+
+func complain(err error) {
+	fmt.Fprintln(os.Stderr, "redlatch:", strings.TrimPrefix(err.Error(), "redlatch: "))
+}
+
+func newApp() *cli.Command {
+	app := &cli.Command{
+		Name:  "redlatch",
+		Usage: "locks, latches and semaphores in Redis, from a shell",
+		Description: `Examples:
+  redlatch run backup -- tar czf /backup/data.tgz /data
+  redlatch inspect backup
+  redlatch --redis rediss://app:password@db:6380/0 doctor
+
+Exit status: 0 for done, 1 for "no", 70 if a lock was lost, 75 if a wait ran out,
+and 125 for any other failure. Otherwise "run" has its command's.`,
+		Flags: []cli.Flag{
+			&cli.StringSliceFlag{Name: "redis", Usage: "the server's `URL`, with ?master_name= for Sentinel or ?addr= for a Cluster",
+				DefaultText: "$REDIS_URL, or redis://localhost:6379"},
+			&cli.BoolFlag{Name: "cluster", Usage: "the URL is of a Cluster, though it has one address"},
+			&cli.StringFlag{Name: "prefix", Usage: "put `TEXT` before every name"},
+			&cli.BoolFlag{Name: "json", Usage: "print JSON"},
+		},
+		Commands:       []*cli.Command{runCommand(), inspectCommand(), listCommand(), unlockCommand(), latchCommand(), semaphoreCommand(), doctorCommand()},
+		ExitErrHandler: func(context.Context, *cli.Command, error) {},
+	}
+	if build, ok := debug.ReadBuildInfo(); ok {
+		app.Version = build.Main.Version
+	}
+	_ = app.Walk(func(cmd *cli.Command) error {
+		cmd.DisableSliceFlagSeparator = true         // a password may have a comma
+		cmd.HideHelpCommand = len(cmd.Commands) == 0 // a lock may be named "help"
+		cmd.OnUsageError = func(_ context.Context, cmd *cli.Command, err error, _ bool) error {
+			return fmt.Errorf("%w: see %s --help", err, cmd.FullName())
+		}
+		return nil
+	})
+	return app
+}
+
+// arguments returns a command's arguments, if there are as many as it takes.
+func arguments(cmd *cli.Command, least, most int) ([]string, error) {
+	if n := cmd.NArg(); n < least || n > most {
+		return nil, fmt.Errorf("usage: %s %s", cmd.FullName(), cmd.ArgsUsage)
+	}
+	return cmd.Args().Slice(), nil
+}

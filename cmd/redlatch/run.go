@@ -1,0 +1,166 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"math"
+	"os"
+	"os/exec"
+	"strconv"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/urfave/cli/v3"
+
+	"github.com/redlatch/redlatch"
+	"github.com/redlatch/redlatch/once"
+	"github.com/redlatch/redlatch/redlock"
+	"github.com/redlatch/redlatch/rlock"
+	"github.com/redlatch/redlatch/rwlock"
+	"github.com/redlatch/redlatch/semaphore"
+)
+
+// releaseWithin is how long a silent server delays the exit after the command's.
+const releaseWithin = 5 * time.Second
+
+func waitFlags() cli.MutuallyExclusiveFlags {
+	return cli.MutuallyExclusiveFlags{Flags: [][]cli.Flag{
+		{&cli.DurationFlag{Name: "wait", Aliases: []string{"w"}, Usage: "give up, with status 75, after `DURATION`, such as 10s", HideDefault: true}},
+		{&cli.BoolFlag{Name: "nonblock", Aliases: []string{"n"}, Usage: "give up, with status 75, rather than wait"}},
+	}}
+}
+
+// maxWait returns how long the flags allow for waiting, if they set a limit.
+func maxWait(cmd *cli.Command) (time.Duration, bool) {
+	return cmd.Duration("wait"), cmd.IsSet("wait") || cmd.Bool("nonblock")
+}
+
+func runCommand() *cli.Command {
+	return &cli.Command{
+		Name: "run", Usage: "run a command under a lock", ArgsUsage: "NAME -- COMMAND [ARGUMENT...]",
+		Description: `The command gets its arguments as they are, with no shell, and its fence in
+$REDLATCH_FENCE. If the lock is lost, its process group is killed and the status
+is 70. Three or more --redis flags mean Redlock.
+
+Examples:
+  redlatch run --wait 10s migrate -- ./migrate up
+  redlatch run --permits 4 encoders -- ffmpeg -i in.mov out.mp4
+  redlatch run --once 48h "report:$(date +%F)" -- ./send-report`,
+		Flags: []cli.Flag{&cli.DurationFlag{Name: "lease", Value: 30 * time.Second, Usage: "how long the lock outlasts a dead holder"}},
+		MutuallyExclusiveFlags: []cli.MutuallyExclusiveFlags{waitFlags(), {Flags: [][]cli.Flag{
+			{&cli.BoolFlag{Name: "shared", Aliases: []string{"s"}, Usage: "take the read side of a read-write lock"}},
+			{&cli.BoolFlag{Name: "write", Usage: "take the write side of a read-write lock"}},
+			{&cli.Int64Flag{Name: "permits", Usage: "let `N` run at once", HideDefault: true}},
+			{&cli.DurationFlag{Name: "once", Usage: "skip the command if it has succeeded within `DURATION`", HideDefault: true}},
+		}}},
+		Action: run,
+	}
+}
+
+// A guard runs a function under a hold.
+type guard func(context.Context, func(context.Context) error) error
+
+var errCommandFailed = errors.New("the command failed")
+
+func run(ctx context.Context, cmd *cli.Command) error {
+	args, err := arguments(cmd, 2, math.MaxInt)
+	if err != nil {
+		return err
+	}
+	command := exec.Command(args[1], args[2:]...)
+	if command.Err != nil {
+		return cannotStart(command.Err)
+	}
+	command.Stdin, command.Stdout, command.Stderr = os.Stdin, os.Stdout, os.Stderr
+
+	ctx, signals := newRelay(ctx)
+	defer signals.stop()
+	guarded, disconnect, err := guardFor(ctx, cmd, args[0])
+	if err != nil {
+		return interruption(ctx, err)
+	}
+	defer disconnect()
+
+	status, ran := 0, false
+	err = guarded(ctx, func(held context.Context) (err error) {
+		command.Env = append(os.Environ(), "REDLATCH_FENCE="+strconv.FormatInt(redlatch.HoldFrom(held).Fence(), 10))
+		// A holder hears at least a tenth of its lease, or 200 ms, before the next gets in.
+		status, err = supervise(held, command, signals, min(cmd.Duration("lease")/20, 100*time.Millisecond))
+		time.AfterFunc(releaseWithin, func() { signals.cancel(nil) })
+		if ran = err == nil; ran && status != 0 {
+			return errCommandFailed
+		}
+		return err
+	})
+
+	switch {
+	case errors.Is(err, redlatch.ErrLost):
+		return exit{exitLost, fmt.Errorf("the lock %q was lost: %w", args[0], err)}
+	case !ran && ctx.Err() == nil && errors.Is(err, redlatch.ErrBusy):
+		return exit{exitBusy, err}
+	case !ran:
+		return interruption(ctx, err)
+	case status == 0 && err != nil && cmd.IsSet("once"):
+		return fmt.Errorf("the command succeeded, but that may not have been recorded: %w", err)
+	case errors.Is(err, redlatch.ErrOutcomeUnknown):
+		return exit{status, errors.New("the lock could not be released, and lapses with its lease")}
+	}
+	return exit{status: status}
+}
+
+func cannotStart(err error) error {
+	if errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
+		return exit{exitNotFound, err}
+	}
+	return exit{exitCannot, err}
+}
+
+func guardFor(ctx context.Context, cmd *cli.Command, name string) (_ guard, disconnect func(), _ error) {
+	lease := redlatch.WithWatchdogTimeout(cmd.Duration("lease"))
+	var opts []redlatch.LockOption
+	if d, limited := maxWait(cmd); limited {
+		opts = append(opts, redlatch.WithMaxWait(d))
+	}
+	if len(serverURLs(cmd)) > 1 {
+		quorum, err := quorumOf(cmd, lease)
+		return redlock.New(quorum, name, opts...).Do, func() { shutDown(quorum.Shutdown) }, err
+	}
+
+	s, err := connect(ctx, cmd, lease)
+	if err != nil {
+		return nil, nil, err
+	}
+	switch {
+	case cmd.Bool("shared"):
+		return rwlock.New(s.client, name, opts...).RLocker().Do, s.close, nil
+	case cmd.Bool("write"):
+		return rwlock.New(s.client, name, opts...).Do, s.close, nil
+	case cmd.IsSet("permits"):
+		return semaphore.NewLeased(s.client, name, cmd.Int64("permits"), opts...).Do, s.close, nil
+	case cmd.IsSet("once"):
+		return func(ctx context.Context, fn func(context.Context) error) error {
+			_, err := once.DoWith(ctx, s.client, name, cmd.Duration("once"), fn, opts...)
+			return err
+		}, s.close, nil
+	}
+	return rlock.New(s.client, name, opts...).Do, s.close, nil
+}
+
+func quorumOf(cmd *cli.Command, lease redlatch.Option) (*redlock.Quorum, error) {
+	for _, flag := range []string{"shared", "write", "permits", "once"} {
+		if cmd.IsSet(flag) {
+			return nil, fmt.Errorf("--%s takes one server, and several --redis flags mean Redlock", flag)
+		}
+	}
+	var nodes []redis.UniversalClient
+	for _, url := range serverURLs(cmd) {
+		node, err := dial(url, cmd.Bool("cluster"))
+		if err != nil {
+			return nil, err
+		}
+		nodes = append(nodes, node)
+	}
+	return redlock.NewQuorum(nodes, clientOptions(cmd, lease)...)
+}

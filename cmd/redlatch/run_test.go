@@ -1,0 +1,186 @@
+//go:build unix
+
+package main
+
+import (
+	"bufio"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/creack/pty"
+
+	check "github.com/redlatch/redlatch/internal/conformance"
+	"github.com/redlatch/redlatch/internal/faultproxy"
+	"github.com/redlatch/redlatch/internal/redistest"
+	"github.com/redlatch/redlatch/rlock"
+)
+
+// A job is a "run" of a script that has printed its first line.
+type job struct {
+	*exec.Cmd
+	input io.Closer
+	// rest is what it prints after that, and comes once all its processes have gone.
+	rest <-chan string
+}
+
+func (s shell) start(script string, args ...string) job {
+	s.Helper()
+	cmd := s.command(append(append([]string{"run"}, args...), "--", "sh", "-c", script)...)
+	input, err := cmd.StdinPipe()
+	check.NoError(s, err)
+	output, end, err := os.Pipe()
+	check.NoError(s, err)
+	cmd.Stdout = end
+	check.NoError(s, cmd.Start())
+	check.NoError(s, end.Close())
+	s.Cleanup(func() { _ = cmd.Process.Kill() })
+
+	lines := bufio.NewReader(output)
+	check.NoError(s, check.Receive(s, check.Go(func() error { _, err := lines.ReadString('\n'); return err })))
+	return job{cmd, input, check.Go(func() string {
+		defer output.Close()
+		rest, _ := io.ReadAll(lines)
+		return string(rest)
+	})}
+}
+
+func (j job) endsWith(t *testing.T, status int) {
+	t.Helper()
+	_ = check.Receive(t, check.Go(j.Wait))
+	if got := j.ProcessState.ExitCode(); got != status {
+		t.Fatalf("status %d, want %d", got, status)
+	}
+}
+
+const (
+	untilInputEnds = "echo up; cat"
+	stubborn       = "trap '' TERM; sleep 600 & echo up; wait"
+)
+
+func TestArgumentsStreamsAndStatusPassThrough(t *testing.T) {
+	s := newShell(t)
+	args := []string{"", " a b ", "$HOME;*", "--", "--help", "-n", "--json", "help"}
+	cmd := s.command(append([]string{"run", " my job", "--", "sh", "-c", `cat; printf '[%s]' "$@"; echo oops >&2; exit 3`, "sh"}, args...)...)
+	var stdout, stderr strings.Builder
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = strings.NewReader("in"), &stdout, &stderr
+	_ = cmd.Run()
+	if want := "in[" + strings.Join(args, "][") + "]"; stdout.String() != want || stderr.String() != "oops\n" || cmd.ProcessState.ExitCode() != 3 {
+		t.Errorf("it printed %q and %q, and ended with %v", &stdout, &stderr, cmd.ProcessState)
+	}
+
+	s.expect(exitSignal+9, "run", "job", "--", "sh", "-c", "kill -9 $$")
+	s.expect(exitNotFound, "run", "job", "--", "no-such-program")
+	s.expect(exitNotFound, "run", "job", "--", "./no-such-program")
+	s.expect(exitCannot, "run", "job", "--", t.TempDir())
+	s.says(s.expect(exitFailed, "run", "job"), "usage")
+	s.expect(exitFailed, "run", "--shared", "--permits", "2", "job", "--", "true")
+
+	fence, err := strconv.ParseInt(strings.TrimSpace(s.expect(0, "run", "job", "--", "printenv", "REDLATCH_FENCE")), 10, 64)
+	check.NoError(t, err)
+	if next := check.Lock(t.Context(), t, rlock.New(s.client(), "job")).Fence(); fence <= 0 || next <= fence {
+		t.Errorf("fence %d follows %d", next, fence)
+	}
+}
+
+func TestFlagsPickThePrimitive(t *testing.T) {
+	s := newShell(t)
+	var five []string
+	for range 5 {
+		five = append(five, "--redis", "redis://"+redistest.NewEmbedded(t).Addr())
+	}
+	for _, tc := range []struct{ holds, beside, refused []string }{
+		{[]string{" plain"}, []string{"plain"}, []string{" plain"}},
+		{[]string{"rw", "--shared"}, []string{"rw", "--shared"}, []string{"rw", "--write"}},
+		{[]string{"--permits", "1", "leased"}, []string{"--permits", "2", "leased"}, []string{"--permits", "1", "leased"}},
+		{[]string{"--once", "1h", "once"}, []string{"--once", "1h", "other"}, []string{"--once", "1h", "once"}},
+		{append(five, "quorum"), []string{"quorum"}, append(five[:10:10], "quorum")},
+	} {
+		run := func(status int, flag string, args []string) {
+			t.Helper()
+			s.expect(status, append(append([]string{"run", flag}, args...), "--", "true")...)
+		}
+		holder := s.start(untilInputEnds, tc.holds...)
+		run(0, "--nonblock", tc.beside)
+		run(exitBusy, "--nonblock", tc.refused)
+		run(exitBusy, "--wait=50ms", tc.refused)
+		check.NoError(t, holder.input.Close())
+		run(0, "--wait=1m", tc.refused)
+		holder.endsWith(t, 0)
+	}
+}
+
+func TestOnceRunsUntilItHasSucceeded(t *testing.T) {
+	s, log := newShell(t), filepath.Join(t.TempDir(), "log")
+	for _, step := range []struct {
+		exits  string
+		status int
+	}{{"4", 4}, {"0", 0}, {"5", 0}} {
+		s.expect(step.status, "run", "--once", "24h", "report", "--", "sh", "-c", `printf $1 >>"$0"; exit $1`, log, step.exits)
+	}
+	if runs, _ := os.ReadFile(log); string(runs) != "40" {
+		t.Errorf("the runs were %q", runs)
+	}
+	s.says(s.expect(0, "inspect", "report"), "kind once", "done")
+}
+
+func TestSignalsReachTheCommandOrEndTheWait(t *testing.T) {
+	s := newShell(t)
+	holder := s.start("trap 'echo term; exit 7' TERM; echo up; sleep 600 & wait", "job")
+	waiter := job{Cmd: s.command("run", "job", "--", "true")}
+	check.NoError(t, waiter.Start())
+	m := rlock.New(s.client(), "job")
+	check.Await(t, "waiters", 1, func() (int, error) { info, err := m.Info(t.Context()); return info.Waiters, err })
+
+	check.NoError(t, waiter.Process.Signal(syscall.SIGTERM))
+	waiter.endsWith(t, exitSignal+15)
+	check.NoError(t, holder.Process.Signal(syscall.SIGTERM))
+	holder.endsWith(t, 7)
+	s.says(check.Receive(t, holder.rest), "term")
+	check.Free(t, m)
+}
+
+func TestCutOffCommandIsGoneBeforeTheNextGetsIn(t *testing.T) {
+	s, link := newShell(t), faultproxy.New()
+	t.Cleanup(link.Close)
+	front, err := link.Front(s.backend.Addrs[0])
+	check.NoError(t, err)
+	log := filepath.Join(t.TempDir(), "log")
+	holder := s.at("redis://"+front).start("trap '' TERM; while printf . >>'"+log+"'; do sleep 0.01; done & echo up; wait", "--lease", "4s", "job")
+	link.BlackHole()
+	check.Lock(t.Context(), t, rlock.New(s.client(), "job"))
+	before, _ := os.ReadFile(log)
+	holder.endsWith(t, exitLost)
+	check.Receive(t, holder.rest)
+	if after, _ := os.ReadFile(log); len(before) == 0 || len(after) != len(before) {
+		t.Errorf("it wrote %d times before the next holder got in, and %d in all", len(before), len(after))
+	}
+}
+
+func TestCommandDoesNotOutliveAKilledRedlatch(t *testing.T) {
+	holder := newShell(t).start(stubborn, "job")
+	check.NoError(t, holder.Process.Kill())
+	check.Receive(t, holder.rest)
+	holder.endsWith(t, -1)
+}
+
+func TestCommandHasTheTerminalAndGivesItBack(t *testing.T) {
+	s := newShell(t)
+	cmd := exec.Command("sh", "-c", `"$0" run job -- sh -c 'read a; echo "inner $a"'; read b; echo "outer $b"`, os.Args[0])
+	cmd.Env = s.command().Env
+	terminal, err := pty.Start(cmd)
+	check.NoError(t, err)
+	defer terminal.Close()
+	_, err = io.WriteString(terminal, "one\ntwo\n")
+	check.NoError(t, err)
+	s.says(check.Receive(t, check.Go(func() string {
+		text, _ := io.ReadAll(terminal) // it ends with an error on Linux
+		return string(text)
+	})), "inner one outer two")
+	check.NoError(t, cmd.Wait())
+}
