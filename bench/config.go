@@ -24,6 +24,7 @@ type config struct {
 	run, only    regexp.Regexp
 
 	url, topology string
+	zookeeper     string
 	latency       time.Duration
 
 	duration time.Duration
@@ -52,6 +53,7 @@ func parseFlags(args []string, usage io.Writer) (*config, error) {
 	fs.TextVar(&cfg.run, "run", all, "run the workloads or checks whose names match `REGEXP`")
 	fs.TextVar(&cfg.only, "only", all, "run the libraries whose names match `REGEXP`")
 	fs.StringVar(&cfg.url, "redis", "", "use the Redis at `URL` in place of starting one")
+	fs.StringVar(&cfg.zookeeper, "zookeeper", "", "also run the zklock workloads, on the ZooKeeper at `ADDR`")
 	fs.StringVar(&cfg.topology, "topology", single, "single, replica or cluster")
 	fs.DurationVar(&cfg.latency, "latency", 0, "add this to each round trip, such as 1ms")
 	fs.DurationVar(&cfg.duration, "duration", time.Second, "the measured part of one round")

@@ -32,7 +32,7 @@ type transport struct {
 var (
 	pooled       = transport{"", func(r *round) (redis.UniversalClient, error) { return r.peerRedis(), nil }}
 	autoPipeline = pipelined(", AutoPipeline", false)
-	fullDuplex   = pipelined(", full duplex", true)
+	transports   = []transport{pooled, autoPipeline, pipelined(", full duplex", true)}
 )
 
 func pipelined(name string, fullDuplex bool) transport {
@@ -45,7 +45,7 @@ func pipelined(name string, fullDuplex bool) transport {
 
 // uncontendedPeers never retry, so they differ only in transport.
 func uncontendedPeers() (peers []entrant) {
-	for _, via := range []transport{pooled, autoPipeline, fullDuplex} {
+	for _, via := range transports {
 		peers = append(peers, redsyncPeer("redsync", eagerRetry, via), redislockPeer("redislock", eagerRetry, via))
 	}
 	return append(peers, rueidisPeer)
@@ -63,23 +63,29 @@ func contendedPeers() (peers []entrant) {
 }
 
 func redsyncPeer(name string, retry time.Duration, via transport) entrant {
-	options := []redsync.Option{redsync.WithExpiry(peerLease), redsync.WithTries(math.MaxInt), redsync.WithRetryDelay(retry)}
 	return entrant{name + via.name, func(r *round) (client, error) {
 		rdb, err := via.open(r)
 		if err != nil {
 			return nil, err
 		}
-		locks := redsync.New(goredis.NewPool(rdb))
-		return repeating(func(ctx context.Context, w *worker) error {
-			mutex := locks.NewMutex(w.name, options...)
-			if err := mutex.LockContext(ctx); err != nil {
-				return err
-			}
-			w.exclusive()
-			_, err := mutex.UnlockContext(ctx)
-			return err
-		}), nil
+		return repeating(redsyncPair(redsync.New(goredis.NewPool(rdb)), retry)), nil
 	}}
+}
+
+func redsyncPair(locks *redsync.Redsync, retry time.Duration, options ...redsync.Option) func(context.Context, *worker) error {
+	failsFast := len(options) > 0
+	options = append(options, redsync.WithExpiry(peerLease), redsync.WithTries(math.MaxInt), redsync.WithRetryDelay(retry))
+	return func(ctx context.Context, w *worker) error {
+		mutex := locks.NewMutex(w.name, options...)
+		if err := mutex.LockContext(ctx); err != nil {
+			return err
+		}
+		w.exclusive()
+		if _, err := mutex.UnlockContext(ctx); !failsFast {
+			return err
+		}
+		return nil // its release can overtake its own requests to the slower servers, and then says it failed
+	}
 }
 
 func redislockPeer(name string, retry time.Duration, via transport) entrant {

@@ -100,8 +100,9 @@ type round struct {
 	scope
 	*target
 	shape  shape
-	prefix string  // of every name, and the name of every connection
-	slow   slowLog // of a growth check
+	prefix string   // of every name, and the name of every connection
+	slow   slowLog  // of a growth check
+	five   []string // the servers of a Redlock workload
 }
 
 func (t *target) newRound(s shape) *round {
@@ -138,12 +139,12 @@ func (r *round) redis(tune ...func(*redis.UniversalOptions)) redis.UniversalClie
 }
 
 // peerRedis returns a client whose pool does not hold a peer back.
-func (r *round) peerRedis() redis.UniversalClient {
+func (r *round) peerRedis() redis.UniversalClient { return r.redis(r.largePool) }
+
+func (r *round) largePool(o *redis.UniversalOptions) {
 	const largestPool = 512
-	return r.redis(func(o *redis.UniversalOptions) {
-		o.PoolSize = max(10*runtime.GOMAXPROCS(0), min(r.shape.goroutines, largestPool))
-		o.PoolTimeout = time.Minute
-	})
+	o.PoolSize = max(10*runtime.GOMAXPROCS(0), min(r.shape.goroutines, largestPool))
+	o.PoolTimeout = time.Minute
 }
 
 // rueidisOptions returns what rueidis needs to reach the target.

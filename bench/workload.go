@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/redlatch/redlatch"
@@ -112,12 +113,23 @@ type comparison struct {
 	results [][]result // by entrant, then round
 }
 
+// canRun reports whether the servers that a workload needs are to be had.
+func (cfg *config) canRun(w workload) bool {
+	switch family, _, _ := strings.Cut(w.name, "/"); family {
+	case "zklock":
+		return cfg.zookeeper != ""
+	case "redlock":
+		return cfg.url == "" && cfg.topology == single
+	}
+	return true
+}
+
 func runWorkloads(ctx context.Context, cfg *config, t *target, out io.Writer) error {
 	var done []comparison
 	var failures error
 	for _, w := range workloads {
 		w.entrants = slices.DeleteFunc(slices.Clone(w.entrants), func(e entrant) bool { return !cfg.only.MatchString(e.name) })
-		if !cfg.run.MatchString(w.name) || len(w.entrants) == 0 {
+		if !cfg.run.MatchString(w.name) || len(w.entrants) == 0 || !cfg.canRun(w) {
 			continue
 		}
 		for _, w.shape = range cfg.shapes(w.shape) {

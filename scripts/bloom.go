@@ -7,7 +7,7 @@ import (
 	"github.com/redlatch/redlatch/internal/keys"
 )
 
-var bloomScript = compose("bloom", "bloom").derivingKeys()
+var bloomScript = compose("bloom", "bloom")
 
 // MaxBloomBits is what a Redis string has room for after a filter's header.
 const MaxBloomBits = 1<<32 - 64*8

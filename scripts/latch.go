@@ -7,7 +7,7 @@ import (
 	"github.com/redlatch/redlatch/internal/keys"
 )
 
-var latchScript = compose("latch", "number", "latch").derivingKeys()
+var latchScript = compose("latch", "number", "latch")
 
 // Latch builds the operations of a count-down latch.
 type Latch struct {

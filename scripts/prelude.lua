@@ -2,7 +2,8 @@
 --
 -- KEYS[1]  the record: the last reply that was sent under this key
 -- KEYS[2]  the fence counter
--- KEYS[3…] two for each operation: its primitive's key, then its side key
+-- KEYS[3…] two for each operation: its primitive's key, then its side key; on a
+--          Cluster one more, which never exists
 -- ARGV[1]  the call's sequence number
 -- ARGV[2]  its deadline, in the server's microseconds
 -- ARGV[3]  how long its record is kept, in ms

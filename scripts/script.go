@@ -26,9 +26,6 @@ type Script struct {
 	Name   string
 	Source string
 	SHA    string // as SCRIPT LOAD reports it
-	// DerivesKeys is set if it touches keys that it was not given, which are
-	// always in the slot of those that it was.
-	DerivesKeys bool
 }
 
 var all []*Script
@@ -65,11 +62,6 @@ func compose(name string, parts ...string) *Script { return composeAfter(nil, na
 func composeAfter(shortcuts []string, name string, parts ...string) *Script {
 	return load(name, read("prelude")+read(shortcuts...)+
 		"function define_ops()\nif next(ops) then return end\n"+read(parts...)+"end\n"+read("dispatch"))
-}
-
-func (s *Script) derivingKeys() *Script {
-	s.DerivesKeys = true
-	return s
 }
 
 // Op is one operation of a batch.

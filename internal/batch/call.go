@@ -88,11 +88,9 @@ func (c *call) command(ctx context.Context, b *Batcher, deadline int64, withSour
 	flags := ""
 	if b.cluster != nil {
 		flags = "c"
-		if c.script.DerivesKeys {
-			// A key that never exists has the call put off while its slot moves.
-			// It would otherwise fail half-way, at a key that it had not declared.
-			args = append(args, keys.InSlot("absent", c.slot))
-		}
+		// A key that never exists has the call put off while its slot moves. It
+		// would otherwise fail half-way, at a key that it has deleted or not declared.
+		args = append(args, keys.InSlot("absent", c.slot))
 	}
 	if c.forced {
 		flags += "f"

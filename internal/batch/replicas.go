@@ -98,7 +98,7 @@ func (b *Batcher) surveyed(l *leg) {
 
 	b.mu.Lock()
 	n := l.node
-	spell := info.spellWithoutReplicas(n.lastParent)
+	spell := info.spellWithoutReplicas(n.lastParent, n.spell)
 	isNew := spell != "" && spell != n.spell && b.Acks == AutoAcks
 	b.mu.Unlock()
 
@@ -184,9 +184,9 @@ func (i serverInfo) evicts() bool { return i.limited && i.policy != "" && i.poli
 // spellWithoutReplicas returns a name for the server's present time without
 // replicas, or "" if it has some or none of them can have replaced it. A replica
 // that was promoted has had none of its own, and so works alone at once.
-func (i serverInfo) spellWithoutReplicas(lastParent string) string {
+func (i serverInfo) spellWithoutReplicas(lastParent, lastSpell string) string {
 	hadSome := i.backlog && i.syncs > i.attached // one in its first sync cannot be promoted
-	mayHaveRestarted := lastParent != "" && i.uptime < AloneGrace
+	mayHaveRestarted := lastParent != "" && i.uptime < AloneGrace || strings.HasPrefix(lastSpell, i.runID)
 	if i.online > 0 || i.runID == "" || !hadSome && !mayHaveRestarted && lastParent != i.runID {
 		return ""
 	}
