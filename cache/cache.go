@@ -16,6 +16,7 @@ import (
 	"fmt"
 	"iter"
 	"sync/atomic"
+	"time"
 
 	"github.com/redlatch/redlatch"
 	"github.com/redlatch/redlatch/internal/engine"
@@ -41,14 +42,17 @@ type Cache[K comparable, V any] struct {
 	textOf  func(K) (string, error)
 	sharing bool // a V can be copied, as nothing that it points to can be changed
 
-	life context.Context // ends when the cache or its client is closed
-	end  context.CancelCauseFunc
+	life   context.Context // ends when the cache or its client is closed
+	end    context.CancelCauseFunc
+	closed *future[struct{}] // by Close. Invalidations go on until then, also during a Shutdown
 
 	reader   reader
 	local    *tier[V] // nil without WithLocal
 	loads    loads
 	rebuilds rebuilds
 	backlog  backlog
+
+	filterFailed atomic.Pointer[time.Time]
 
 	hits, misses, started, sheds atomic.Uint64
 }
@@ -82,6 +86,7 @@ func New[K comparable, V any](c *redlatch.Client, name string, load func(context
 		loader: load, codec: codec, textOf: textOf, sharing: immutable[V](),
 	}
 	cache.life, cache.end = context.WithCancelCause(named.Client.Life())
+	cache.closed = newFuture[struct{}]()
 	cache.reader.init(cache.server, &cache.ops, &cache.config)
 	cache.loads.slots = make(chan struct{}, config.concurrent)
 	cache.rebuilds.poolSizes = config.pool
@@ -95,6 +100,7 @@ func New[K comparable, V any](c *redlatch.Client, name string, load func(context
 // the invalidations that failed, and returns an error if any is left.
 func (c *Cache[K, V]) Close() error {
 	c.end(redlatch.ErrClosed)
+	c.closed.set(struct{}{})
 	return c.named.Fail("close cache", c.retryBacklog(c.life))
 }
 

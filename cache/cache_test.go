@@ -216,8 +216,12 @@ func TestBadInputNamesItsCause(t *testing.T) {
 	c := f.client()
 	check.NoError(t, errors.Join(refusal[uint8](c), refusal[time.Month](c), refusal[netip.Addr](c)))
 	for cause, err := range map[string]error{
-		"client is nil":   refusal[int](nil),
-		"struct":          refusal[struct{ A, B string }](c),
+		"client is nil": refusal[int](nil),
+		"struct":        refusal[struct{ A, B string }](c),
+		"embed": refusal[struct {
+			netip.Addr
+			Tenant int
+		}](c),
 		"float64":         refusal[float64](c),
 		"*time.Time":      refusal[*time.Time](c),
 		"interface":       refusal[any](c),
@@ -276,4 +280,17 @@ func TestMemoryDoesNotGrowWithTheKeysThatAreRead(t *testing.T) {
 	if before, after := heapAfter(2, 3000), heapAfter(3000, 33_000); after-before > 1<<20 {
 		t.Errorf("the heap grew from %d to %d bytes", before, after)
 	}
+}
+
+func TestBrokenFilterLeavesTheCacheWorking(t *testing.T) {
+	each(t, func(f *fixture) {
+		client, name := f.client(), redistest.Name(f)
+		check.NoError(f, f.redis().Set(f.ctx, name, "other data", time.Hour).Err())
+		filter, err := bloom.New(client, name, 1000, 0.01)
+		check.NoError(f, err)
+		c := open(f, client, f.load, cache.WithFilter(filter))
+		f.gets(c, 1, "old")
+		f.gets(c, 1, "old")
+		f.loaded(1)
+	})
 }

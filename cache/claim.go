@@ -50,7 +50,7 @@ func (c *Cache[K, V]) claimOrAwait(ctx context.Context, l lookup[K]) (*future[lo
 // claim starts the load if it gets the right to. Only the values of ctx count.
 func (c *Cache[K, V]) claim(ctx context.Context, l lookup[K]) claimed {
 	ctx = context.WithoutCancel(ctx)
-	generation, err := c.reader.establish(ctx, l.seen.generation)
+	generation, err := c.reader.establish(ctx, l.seen)
 	if err != nil {
 		return claimed{err: err}
 	}
@@ -81,6 +81,8 @@ func (c *Cache[K, V]) claim(ctx context.Context, l lookup[K]) claimed {
 			fresh, kept := c.lifetimes(result.absent)
 			s.fill.Store(new(s.entry.Fill(s.owner, result.absent, result.bytes, fresh, kept)))
 			result.freshTo = time.Now().Add(fresh)
+		} else if result.err == nil {
+			s.fill.Store(new(s.entry.Discard(s.owner))) // or a stale value would be served on
 		}
 		// The callers wait for the fill, so that their next Get is a hit, but not for long.
 		hurried, cancel := context.WithCancel(ctx)

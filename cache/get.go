@@ -20,6 +20,8 @@ import (
 // each process asks for itself rather than wait for every other.
 const claimRounds = 3
 
+const filterRest = 10 * time.Second
+
 // warmBatch is how many keys Warm reads at a time.
 const warmBatch = 512
 
@@ -94,7 +96,7 @@ func (c *Cache[K, V]) Warm(ctx context.Context, keys ...K) error {
 }
 
 func (c *Cache[K, V]) getEach(ctx context.Context, keys []K, staleWillDo bool, found func(K, V)) error {
-	texts, err := c.textsOf(ctx, keys)
+	texts, err := c.textsOf(keys, c.check(ctx))
 	if err != nil {
 		return c.named.Fail("get from", err)
 	}
@@ -145,14 +147,15 @@ func (c *Cache[K, V]) startReads(lookups []lookup[K]) {
 	c.server.Submit(requests...)
 }
 
-func (c *Cache[K, V]) textsOf(ctx context.Context, keys []K) (texts []string, err error) {
+// textsOf returns refusal, if that is not nil and the keys are good.
+func (c *Cache[K, V]) textsOf(keys []K, refusal error) (texts []string, err error) {
 	texts = make([]string, len(keys))
 	for i, key := range keys {
 		if texts[i], err = c.textOf(key); err != nil {
 			return nil, err
 		}
 	}
-	return texts, c.check(ctx)
+	return texts, refusal
 }
 
 func (c *Cache[K, V]) fromLocal(ctx context.Context, kept *kept[V]) (V, error) {
@@ -216,18 +219,29 @@ func (c *Cache[K, V]) decode(it item) (value V, err error) {
 	return value, nil
 }
 
+// denies does without the filter for a while, once that has failed.
+func (c *Cache[K, V]) denies(ctx context.Context, text string) bool {
+	if failed := c.filterFailed.Load(); c.filter == nil || failed != nil && time.Since(*failed) < filterRest {
+		return false
+	}
+	admitted, err := c.filter.MayContain(ctx, text)
+	if err != nil && (ctx.Err() == nil || errors.Is(err, batch.ErrUnreachable)) {
+		if c.filterFailed.Store(new(time.Now())); c.loads.toldFilter.due() {
+			c.named.Client.Config().Logger.Warn("cache: the filter cannot be used, so unknown keys reach the database", "cache", c.named.Name, "cause", err)
+		}
+	}
+	return !admitted
+}
+
 // fromDatabase gets a key that Redis lacks, by a load of this process or another's.
 func (c *Cache[K, V]) fromDatabase(ctx context.Context, l lookup[K]) (value V, err error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	defer context.AfterFunc(c.life, func() { cancel(context.Cause(c.life)) })()
 
-	if l.err == nil && c.filter != nil {
-		var admitted bool
-		if admitted, l.err = c.filter.MayContain(ctx, l.text); !admitted {
-			c.count(ctx, &c.hits, engine.EventCacheHit)
-			return value, ErrNotFound
-		}
+	if l.err == nil && c.denies(ctx, l.text) {
+		c.count(ctx, &c.hits, engine.EventCacheHit)
+		return value, ErrNotFound
 	}
 	c.count(ctx, &c.misses, engine.EventCacheMiss)
 

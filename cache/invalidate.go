@@ -1,6 +1,7 @@
 package cache
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -28,7 +29,7 @@ const (
 // If it fails, it is tried again in the background until the cache is closed. Until
 // then this process reads those keys from the database, but others may not.
 func (c *Cache[K, V]) Invalidate(ctx context.Context, keys ...K) error {
-	texts, err := c.textsOf(context.WithoutCancel(ctx), keys)
+	texts, err := c.textsOf(keys, c.checkOpen())
 	if err == nil {
 		err = c.invalidate(ctx, change{texts: texts})
 	}
@@ -38,7 +39,7 @@ func (c *Cache[K, V]) Invalidate(ctx context.Context, keys ...K) error {
 // InvalidateAll is Invalidate for every key, but leaves the filter alone. It takes
 // one write: the old entries no longer count, and go at their TTL.
 func (c *Cache[K, V]) InvalidateAll(ctx context.Context) error {
-	err := c.check(context.WithoutCancel(ctx))
+	err := c.checkOpen()
 	if err == nil {
 		err = c.invalidate(ctx, change{all: true})
 	}
@@ -52,7 +53,7 @@ func (c *Cache[K, V]) InvalidateAll(ctx context.Context) error {
 // write: a new row could be denied for good.
 func (c *Cache[K, V]) Update(ctx context.Context, key K, write func(context.Context) error) (err error) {
 	defer c.named.Client.Enter()()
-	texts, err := c.textsOf(ctx, []K{key})
+	texts, err := c.textsOf([]K{key}, cmp.Or(c.checkOpen(), ctx.Err()))
 	if err == nil && write == nil {
 		err = errors.New("the function is nil")
 	}
@@ -70,6 +71,17 @@ func (c *Cache[K, V]) Update(ctx context.Context, key K, write func(context.Cont
 	return write(ctx)
 }
 
+// checkOpen lets the holders that a Shutdown waits for invalidate what they wrote.
+func (c *Cache[K, V]) checkOpen() error {
+	select {
+	case <-c.closed.done:
+	case <-c.named.Client.Closed():
+	default:
+		return nil
+	}
+	return engine.ErrClosed
+}
+
 // change is what Redis must be told of.
 type change struct {
 	texts      []string
@@ -82,7 +94,7 @@ func (c *Cache[K, V]) invalidate(ctx context.Context, ch change) error {
 	err := c.apply(ctx, ch)
 	if err != nil {
 		if c.backlog.add(ch) {
-			go c.retryUntilDone()
+			go c.retryUntilDone(c.named.Client.Enter())
 		}
 		err = fmt.Errorf("%w, and it will be tried again: %w", engine.ErrOutcomeUnknown, err)
 	}
@@ -144,12 +156,15 @@ func (c *Cache[K, V]) runAll(ctx context.Context, ops []scripts.Op) (err error) 
 }
 
 // retryUntilDone ends when the backlog is empty or the cache is closed.
-func (c *Cache[K, V]) retryUntilDone() {
+func (c *Cache[K, V]) retryUntilDone(leave func()) {
+	defer leave()
 	for c.backlog.stillRetrying() {
 		select {
 		case <-time.After(retryEvery):
-			_ = c.retryBacklog(c.life) // the backlog keeps what fails
-		case <-c.life.Done():
+			_ = c.retryBacklog(context.Background()) // the backlog keeps what fails
+		case <-c.closed.done:
+			return
+		case <-c.named.Client.Closed():
 			return
 		}
 	}

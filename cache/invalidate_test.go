@@ -9,11 +9,14 @@ import (
 	"testing"
 	"time"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/redlatch/redlatch"
 	"github.com/redlatch/redlatch/cache"
 	check "github.com/redlatch/redlatch/internal/conformance"
 	"github.com/redlatch/redlatch/internal/faultproxy"
 	"github.com/redlatch/redlatch/internal/redistest"
+	"github.com/redlatch/redlatch/rlock"
 )
 
 var invalidations = map[string]func(*fixture, *shops) error{
@@ -243,4 +246,31 @@ func TestCallersDoNotShareMapsOrSlices(t *testing.T) {
 			}))
 		}
 	})
+}
+
+func TestHolderThatAShutdownWaitsForCanInvalidate(t *testing.T) {
+	eachInvalidation(t, func(f *fixture, invalidate func(*shops)) {
+		client := f.client()
+		c := open(f, client, f.load)
+		f.gets(c, 1, "old")
+		h := check.Lock(f.ctx, f, rlock.New(client, f.name))
+		shutdown := check.Go(func() error { return client.Shutdown(f.ctx) })
+		check.Ends(h.Context(), f, redlatch.ErrClosed)
+		f.rows.Store(1, "new")
+		invalidate(c)
+		check.Unlock(f, h)
+		check.NoError(f, check.Receive(f, shutdown))
+		f.gets(f.process(), 1, "new")
+	})
+}
+
+func TestInvalidationThatMayNotTellTheLocalTiersFails(t *testing.T) {
+	t.Parallel()
+	server := redistest.NewServer(t)
+	server.Do(t, "acl", "setuser", "mute", "on", ">pw", "~*", "resetchannels", "+@all")
+	f := newFixture(t, server.Backend)
+	writer := open(f, check.NewClientOn(t, server.Client(t, func(o *redis.UniversalOptions) { o.Username, o.Password = "mute", "pw" })), f.load)
+	check.NoError(t, writer.Invalidate(f.ctx, 1))
+	f.awaitLocal(f.proxied(cache.WithLocal(10)))
+	check.Mentions(t, writer.Invalidate(f.ctx, 1), "ACL")
 }

@@ -27,7 +27,7 @@ type loads struct {
 	standing sync.Map // owner → *future[loaded], for claims that Redis may have
 	alone    shuttles[loaded]
 
-	toldSize, toldBypass warning
+	toldSize, toldBypass, toldFilter warning
 }
 
 // warning is logged once a minute at most.

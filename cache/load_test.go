@@ -282,3 +282,26 @@ func TestCallerRebuildsWhenThePoolIsFull(t *testing.T) {
 		f.awaitLoads(4 + 4)
 	})
 }
+
+func TestStaleValueGoesWhenTheNewOneIsTooLargeToStore(t *testing.T) {
+	each(t, func(f *fixture) {
+		c := f.logical(cache.WithMaxSize(8))
+		f.gets(c, 1, "old")
+		f.rows.Store(1, "far too long")
+		redistest.Eventually(f, func() error { return f.expect(c, 1, "far too long") })
+	})
+}
+
+func TestCallersInAHurryAlsoFindThatRedisIsSilent(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, redistest.NewEmbedded(t).Backend)
+	c, link := f.proxied()
+	f.gets(c, 1, "old")
+	link.BlackHole()
+	redistest.Within(t, check.Prompt, func() error {
+		time.Sleep(800 * time.Millisecond)
+		ctx, cancel := context.WithTimeout(f.ctx, 300*time.Millisecond)
+		defer cancel()
+		return errorOf(c.Get(ctx, 1))
+	})
+}

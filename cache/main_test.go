@@ -106,7 +106,7 @@ func open[K comparable, V any](f *fixture, c *redlatch.Client, load func(context
 
 func (f *fixture) redis() redis.UniversalClient { return f.backend.Client(f) }
 
-func (f *fixture) entry(id any) string { return fmt.Sprintf("redlatch:cache:%s:%v", f.name, id) }
+func (f *fixture) entry(id any) string { return fmt.Sprintf("redlatch:cache:%s::%v", f.name, id) }
 
 func (f *fixture) expect(c *shops, id int, want string) error {
 	got, err := c.Get(f.ctx, id)

@@ -110,7 +110,8 @@ func WithFilter(f *bloom.Filter) Option {
 //
 // An invalidation in another process reaches them by pub/sub, so they lag by that
 // message, and by 3 s at most: the cache checks every second that messages get
-// through, and drops the tier when one may have been missed.
+// through, and drops the tier when one may have been missed. On a Cluster it
+// checks through one shard, and cannot see what the bus loses from another.
 func WithLocal(entries int) Option {
 	return func(c *config) { c.localEntries = c.number("number of local entries", entries, 1) }
 }

@@ -99,7 +99,7 @@ func (r *reader) finish(ctx context.Context, rd read) (reading, error) {
 	entry := r.server.Finish(ctx, rd.entry)
 	generation := rd.generation.Wait(ctx)
 	if generation == nil {
-		return reading{}, engine.ContextError(ctx)
+		generation = &batch.Result{Err: r.server.Interrupted(ctx, r.ops.Generation)}
 	}
 	for _, err := range [...]error{entry.Err, generation.Err} {
 		if err != nil && !errors.Is(err, redis.Nil) {
@@ -113,10 +113,12 @@ func (r *reader) finish(ctx context.Context, rd read) (reading, error) {
 	return reading{stored, found, generation.Reply, entry.Now, entry.Sent}, nil
 }
 
-// establish returns the generation to load under, given the one that was read.
-func (r *reader) establish(ctx context.Context, seen string) (string, error) {
-	if last := r.extended.Load(); seen != "" && last != nil && time.Since(*last) < generationUpkeep {
-		return seen, nil
+// establish returns the generation to load under, given what was read. A load under
+// one that has passed would be wasted, and replace a good entry.
+func (r *reader) establish(ctx context.Context, seen reading) (string, error) {
+	recent := seen.generation != "" && time.Since(seen.sent) < 100*time.Millisecond
+	if last := r.extended.Load(); recent && last != nil && time.Since(*last) < generationUpkeep {
+		return seen.generation, nil
 	}
 	result := r.server.Run(ctx, r.ops.Establish(rand.Text()[:12], r.life), batch.Brief|batch.Grows)
 	if result.Err == nil {

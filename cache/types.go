@@ -20,13 +20,29 @@ func keyText[K comparable]() (func(K) (string, error), error) {
 		return func(key K) (string, error) { return strconv.FormatUint(reflect.ValueOf(key).Uint(), 10), nil }, nil
 	case t.Kind() == reflect.String:
 		return func(key K) (string, error) { return limited(reflect.ValueOf(key).String(), nil) }, nil
-	case t.Kind() != reflect.Pointer && t.Kind() != reflect.Interface && t.Implements(reflect.TypeFor[encoding.TextMarshaler]()):
+	case t.Kind() != reflect.Pointer && t.Kind() != reflect.Interface && t.Implements(marshaler):
+		if borrowsText(t) {
+			return nil, fmt.Errorf("keys of type %v embed a field with a MarshalText, which would leave the other fields out: give that field a name", t)
+		}
 		return func(key K) (string, error) {
 			text, err := any(key).(encoding.TextMarshaler).MarshalText()
 			return limited(string(text), err)
 		}, nil
 	}
 	return nil, fmt.Errorf("keys of type %v have no text form: use a string, an integer, or a value with a MarshalText method", t)
+}
+
+var marshaler = reflect.TypeFor[encoding.TextMarshaler]()
+
+func borrowsText(t reflect.Type) bool {
+	if t.Kind() == reflect.Struct {
+		for field := range t.Fields() {
+			if field.Anonymous && field.Type.Implements(marshaler) && (t.NumField() > 1 || borrowsText(field.Type)) {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 func limited(text string, err error) (string, error) {

@@ -49,9 +49,10 @@ func (q *Quorum) enrolUntilIdle() {
 func (q *Quorum) admitBlanks(voters []voter) {
 	marks := map[int]scripts.Mark{}
 	var ids []string
+	fence := q.propose(time.Now())
 	for i, reply := range q.askAll(func(int) (scripts.Op, bool) { return scripts.Look(rand.Text()[:12]), true }) {
 		marks[i] = scripts.ParseMark(reply)
-		ids = append(ids, marks[i].ID)
+		ids, fence = append(ids, marks[i].ID), max(fence, marks[i].Fence)
 	}
 	note := func(i int) (scripts.Op, bool) { return scripts.Note(ids), marks[i].ID != "" }
 	if len(marks) < q.majority || len(q.askAll(note)) < q.majority {
@@ -65,19 +66,19 @@ func (q *Quorum) admitBlanks(voters []voter) {
 			return scripts.Op{}, false
 		}
 		if !someoneIsMissing && !knew {
-			return scripts.Admit(mark.ID, 0), true
+			return scripts.Admit(mark.ID, 0, fence), true
 		}
-		q.client.Config().Logger.Warn("redlock: a server seems to have restarted empty, and has no vote for a while", "server", i+1, "for", rest)
-		return scripts.Admit(mark.ID, rest), true
+		q.client.Config().Logger.Warn("redlock: a server seems to have restarted, and has no vote for a while", "server", i+1, "for", rest)
+		return scripts.Admit(mark.ID, rest, fence), true
 	})
 }
 
 // judge returns how long a server that has restarted must rest, and whether the set
 // remembers an id that none of those present has.
 func (q *Quorum) judge(marks map[int]scripts.Mark, ids []string) (rest time.Duration, someoneIsMissing bool) {
-	unsure := len(q.servers)
+	unsure, longest := len(q.servers), q.client.Config().Lease
 	for _, mark := range marks {
-		rest = max(rest, mark.Horizon)
+		rest, longest = max(rest, mark.Horizon), max(longest, mark.Longest)
 		if mark.Admitted {
 			unsure--
 		}
@@ -86,7 +87,7 @@ func (q *Quorum) judge(marks map[int]scripts.Mark, ids []string) (rest time.Dura
 		}
 	}
 	if unsure >= q.majority { // they could have granted a lease that no other has heard of
-		rest = max(rest, q.client.Config().Lease)
+		rest = max(rest, longest)
 	}
 	return rest + rest/100, someoneIsMissing
 }

@@ -83,30 +83,48 @@ func (p *poll) keeping(op func(string, int64, int64, time.Duration) scripts.Op) 
 	return request{op: op(p.Owner, max(p.claim.count, 1), p.claim.fence, p.Lease), traits: p.Traits() &^ batch.Grows}
 }
 
-// keep renews. Once a majority has shown that the hold stands, it puts it back on
-// the servers that lack it, so that it outlives a rolling restart.
+// keep renews, and puts the hold on the servers that lack it, so that it outlives
+// the loss of a voter and a rolling restart. That is safe while the lease lasts: its
+// voters refuse every rival, and one that has forgotten it rests.
 func (p *poll) keep() {
-	adopt := func(server int) {
-		if p.Lease > 0 && !p.claim.released {
-			p.claim.seats[server].send(p.keeping(p.store.ops.Adopt))
-		}
-	}
+	adopt := p.keeping(p.store.ops.Adopt)
 	p.ask(p.keeping(p.store.ops.Keep), func(r *round, o outcome) {
-		switch o {
-		case won:
-			r.onNo = adopt
-			for i := range p.claim.seats {
-				if r.no.has(i) {
-					adopt(i)
-				}
-			}
+		switch {
+		case o == refused, r.yes == 0 && r.lacking().size() == len(p.claim.seats):
+			p.answer(scripts.Verdict{Gone: true})
+		case r.yes == 0:
+			p.fail(r.failure())
+		case p.Lease == 0: // it only counts a re-entry
 			p.answer(scripts.Verdict{Granted: true})
-		case refused:
+		case o == won:
+			p.spread(r, adopt)
+			p.answer(scripts.Verdict{Granted: true})
+		case p.claim.released:
 			p.answer(scripts.Verdict{Gone: true})
 		default:
-			p.fail(r.failure())
+			p.ask(adopt, func(r *round, o outcome) {
+				if o == won {
+					p.answer(scripts.Verdict{Granted: true})
+				} else {
+					p.fail(r.failure())
+				}
+			})
 		}
 	})
+}
+
+// spread sends adopt to the servers that lack the hold, and to those that say so later.
+func (p *poll) spread(r *round, adopt request) {
+	r.onLacking = func(server int) {
+		if !p.claim.released {
+			p.claim.seats[server].send(adopt)
+		}
+	}
+	for i := range p.claim.seats {
+		if r.lacking().has(i) {
+			r.onLacking(i)
+		}
+	}
 }
 
 func (p *poll) release() {

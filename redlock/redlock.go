@@ -4,10 +4,10 @@
 // It rests on time, as every lease does: a holder that is paused past its lease
 // may act before it notices. Guard writes with the hold's fence.
 //
-// A server that restarts empty has forgotten its votes, so it gets none until the
+// A server that restarts may have forgotten its votes, so it gets none until the
 // leases it may have granted are over. The other servers, and the clients that
-// knew it, are what tell it from a new one. If all of those have forgotten too, or
-// cannot be reached, the set passes for new.
+// knew it, are what tell it from a new one, and know of those leases and their
+// fences. What only servers that cannot be reached know is not allowed for.
 package redlock
 
 import (

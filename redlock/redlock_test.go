@@ -298,3 +298,83 @@ func TestEveryKeyHasATTL(t *testing.T) {
 		}
 	}
 }
+
+func TestServerThatRestartsFromASnapshotRestsToo(t *testing.T) {
+	t.Parallel()
+	s := realSet(t)
+	s.establish(t)
+	s.servers[2].Do(t, "save")
+	check.Lock(t.Context(), t, s.client(t).without(3, 4).mutex())
+	s.servers[2].RestartFromSnapshot(t)
+	s.awaitKey(t, "redlatch:quorum", 5)
+	check.Mentions(t, errorOf(s.client(t).without(0, 1).mutex().TryLock(t.Context())), "restarted")
+}
+
+func TestRestIsTheLongestLeaseSeenWhenTheOtherVotersCannotBeAsked(t *testing.T) {
+	t.Parallel()
+	short, long := redlatch.WithWatchdogTimeout(time.Second), redlatch.WithLease(3*time.Second)
+	s := realSet(t)
+	s.establish(t, short)
+	<-check.Lock(t.Context(), t, s.client(t, short).mutex(long)).Context().Done()
+	s.awaitKey(t, "job", 0)
+	h := check.Lock(t.Context(), t, s.client(t, short).without(3, 4).mutex(long))
+	s.servers[2].RestartEmpty(t)
+	check.Lock(t.Context(), t, s.client(t, short).without(0, 1).mutex())
+	check.Ended(t, h, redlatch.ErrLost)
+}
+
+func TestHoldOnABareMajorityOutlivesTroubleWithAVoter(t *testing.T) {
+	t.Parallel()
+	for name, trouble := range map[string]func(*testing.T, set, client){
+		"it dies":     func(_ *testing.T, s set, _ client) { s.servers[2].Kill() },
+		"it restarts": func(t *testing.T, s set, _ client) { s.servers[2].RestartEmpty(t) },
+		"it is slow":  func(_ *testing.T, _ set, c client) { c.links[2].Delay(100 * time.Millisecond) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s := realSet(t)
+			s.establish(t)
+			for _, server := range s.servers[3:] { // a rival's votes, which it is about to take back
+				server.Do(t, "hset", "job", "rival:1", 1)
+				server.Do(t, "pexpire", "job", 500)
+			}
+			c := s.client(t, redlatch.WithWatchdogTimeout(3*time.Second))
+			h := check.Lock(t.Context(), t, c.mutex())
+			trouble(t, s, c)
+			check.Unlock(t, check.Lock(h.Context(), t, c.mutex()))
+			check.LiveFor(t, h, 4*time.Second)
+			check.Unlock(t, h)
+		})
+	}
+}
+
+func TestRestartedServerLearnsTheFencesOfAFastClock(t *testing.T) {
+	t.Parallel()
+	short := redlatch.WithWatchdogTimeout(time.Second)
+	s := embeddedSet(t)
+	s.establish(t, short)
+	s.embedded[0].Mini.SetTime(time.Now().Add(5 * time.Minute))
+	first := check.Lock(t.Context(), t, s.client(t, short).without(3, 4).mutex())
+	check.Unlock(t, first)
+	s.embedded[2].Mini.FlushAll()
+	check.Await(t, "admitted", true, func() (bool, error) {
+		_ = errorOf(s.client(t, short).without(0, 4).mutex(redlatch.WithLease(100 * time.Millisecond)).TryLock(t.Context()))
+		return s.embedded[2].Mini.HGet("redlatch:quorum", "votes") != "", nil
+	})
+	if next := check.Lock(t.Context(), t, s.client(t, short).without(0, 1).mutex()); next.Fence() <= first.Fence() {
+		t.Errorf("fence %d follows %d", next.Fence(), first.Fence())
+	}
+}
+
+func TestLockIsFreeWhenTheFixedLeaseOfAWinnerThatWaitedEnds(t *testing.T) {
+	t.Parallel()
+	s := realSet(t)
+	s.establish(t)
+	h := check.Lock(t.Context(), t, s.client(t).mutex())
+	waiter := check.Start(t.Context(), s.client(t).mutex(redlatch.WithLease(time.Second)))
+	check.Quiet(t, waiter)
+	check.Unlock(t, h)
+	check.Granted(t, waiter)
+	s.awaitKey(t, "job", 0)
+	check.Free(t, s.client(t).mutex())
+}

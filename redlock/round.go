@@ -11,9 +11,9 @@ import (
 	"github.com/redlatch/redlatch/scripts"
 )
 
-// stragglerGrace is how much longer than a majority took the others are waited
-// for, when their answers could still change the outcome.
-const stragglerGrace = 50 * time.Millisecond
+// Once a majority has been heard, the others are waited for if they could change
+// the outcome: until they are known to be in trouble, and a second at most.
+const lookAgain, longestStraggle = 25 * time.Millisecond, time.Second
 
 // servers is a set of servers, by their indexes.
 type servers uint32
@@ -34,9 +34,9 @@ const (
 // round asks every server the same, and counts the answers.
 type round struct {
 	*poll
-	request request
-	then    func(*round, outcome)
-	onNo    func(server int) // optional, and also called once the round is over
+	request   request
+	then      func(*round, outcome)
+	onLacking func(server int) // for answers that come once the round is over
 
 	yes, no, skipped, resting, broken, reasked servers
 
@@ -59,9 +59,11 @@ func (p *poll) ask(r request, then func(*round, outcome)) *round {
 func (r *round) skip(server int) {
 	if r != nil {
 		r.skipped.add(server)
-		r.decide(false)
+		r.decide()
 	}
 }
+
+func (r *round) lacking() servers { return r.no | r.resting }
 
 func (r *round) count(server int, a *engine.Answer) {
 	q := r.store.quorum
@@ -82,23 +84,22 @@ func (r *round) count(server int, a *engine.Answer) {
 	case a.Granted:
 		r.yes.add(server)
 		r.least = max(r.least, least)
-	case a.Reply == scripts.VoteBlank && !r.reasked.has(server):
+	case a.Reply == scripts.VoteBlank && r.Verb == engine.Take && !r.reasked.has(server):
 		r.reasked.add(server)
 		q.enrol(func() { r.store.serially(func() { r.reask(server) }) })
 	case a.Reply == scripts.VoteBlank, a.Reply == scripts.VoteResting:
-		r.resting.add(server)
+		if r.resting.add(server); a.Reply == scripts.VoteBlank && r.Verb != engine.Take {
+			q.enrol(func() {}) // so that a rolling restart does not wear the set's memory away
+		}
 	default:
 		if r.no.add(server); a.Retry > 0 && (r.retry == 0 || a.Retry < r.retry) {
 			r.retry = a.Retry
 		}
-		if a.Reply == scripts.KeepBlank {
-			q.enrol(func() {}) // so that a rolling restart does not wear the set's memory away
-		}
-		if r.onNo != nil {
-			r.onNo(server)
-		}
 	}
-	r.decide(false)
+	if r.onLacking != nil && r.lacking().has(server) {
+		r.onLacking(server)
+	}
+	r.decide()
 }
 
 func (r *round) reask(server int) {
@@ -108,29 +109,37 @@ func (r *round) reask(server int) {
 }
 
 // decide ends the round if the outcome is clear, or not worth waiting for.
-func (r *round) decide(graceIsOver bool) {
+func (r *round) decide() {
 	if r.over {
 		return
 	}
 	q := r.store.quorum
 	in := r.yes | r.no | r.skipped | r.resting | r.broken
 	answered, open := (r.yes | r.no | r.skipped).size(), len(q.servers)-min(in.size(), len(q.servers))
+	heard := answered + r.resting.size()
 	switch {
 	case r.yes.size() >= q.majority:
 		r.end(won)
 	case r.no.size() >= q.majority, r.no != 0 && (r.no|r.skipped).size() > len(q.servers)-q.majority && answered >= q.majority:
 		r.end(refused)
-	case answered+open < q.majority:
+	case heard+open < q.majority:
 		r.end(failed)
-	case answered < q.majority:
-	case graceIsOver || !r.worthWaitingFor(^in):
+	case heard < q.majority:
+	case r.worthWaitingFor(^in):
+		if r.timer == nil {
+			r.timer = time.AfterFunc(lookAgain, func() { r.store.serially(func() { r.timer = nil; r.decide() }) })
+		}
+	case answered >= q.majority:
 		r.end(split)
-	case r.timer == nil:
-		r.timer = time.AfterFunc(stragglerGrace+time.Since(r.began), func() { r.store.serially(func() { r.decide(true) }) })
+	default:
+		r.end(failed)
 	}
 }
 
 func (r *round) worthWaitingFor(open servers) bool {
+	if time.Since(r.began) > longestStraggle || r.Lease > 0 && time.Since(r.began) > r.Lease/6 {
+		return false
+	}
 	for i, server := range r.store.quorum.servers {
 		if open.has(i) && server.Trouble(r.store.own.Key) == nil {
 			return true
@@ -153,7 +162,7 @@ func (r *round) stop() {
 // errResting is a failure that a waiting call sits out, as it does an unconfirmed grant.
 type errResting struct{}
 
-func (errResting) Error() string        { return "a server has restarted empty, and may not vote yet" }
+func (errResting) Error() string        { return "a server has restarted, and may not vote yet" }
 func (errResting) Is(target error) bool { return target == batch.ErrUnconfirmed }
 
 var errTooFewHave = errors.New("too few of those that answered still have the lock")

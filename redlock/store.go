@@ -164,7 +164,9 @@ func (s *seat) Done(a engine.Answer) {
 // Settled implements engine.Receiver.
 func (s *seat) Settled(a engine.Answer) {
 	s.store.serially(func() {
-		s.touched = s.touched || a.MayHaveRun
+		if s.touched = s.touched || a.MayHaveRun; a.Reply == scripts.VoteBlank {
+			s.store.quorum.enrol(func() {})
+		}
 		s.proceed()
 	})
 }

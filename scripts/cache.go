@@ -23,7 +23,7 @@ const AllKeys = "*"
 
 // NewCache returns the operations of the cache with the given name.
 func NewCache(name string) Cache {
-	return Cache{"redlatch:cache:" + name + ":", keys.Side("cache-generation", name), keys.Side("cache-tiers", name)}
+	return Cache{"redlatch:cache:" + name + "::", keys.Side("cache-generation", name), keys.Side("cache-tiers", name)}
 }
 
 func (c *Cache) op(verb string, args ...string) Op {
@@ -87,6 +87,9 @@ func (e Entry) Renew(owner string, lease time.Duration) Op {
 
 // Abandon gives a claim up.
 func (e Entry) Abandon(owner string) Op { return e.op("finish", owner, e.Channel) }
+
+// Discard gives a claim up and, if it still stood, deletes the entry.
+func (e Entry) Discard(owner string) Op { return e.op("finish", owner, e.Channel, "none") }
 
 // Fill gives a claim up and, if it still stood, stores the entry.
 func (e Entry) Fill(owner string, absent bool, bytes string, fresh, kept time.Duration) Op {

@@ -10,7 +10,8 @@
 --     '+'; 'stored' if the entry is fresh, and its first line is not rejected; or
 --     "loading owner"
 -- renew(owner, lease)                                      '+'
--- finish(owner, channel[, kind, ms fresh, ms kept, bytes])  '+'; gives the claim up
+-- finish(owner, channel[, kind, ms fresh, ms kept, bytes])  '+'; gives the claim up;
+--     the kind 'none' deletes the entry
 -- watch(owner)                '+' once that owner's claim is over, or a refusal (queue.lua)
 -- drop(channel, tiers, message)  '+'; deletes both keys, and tells the local tiers
 --
@@ -58,7 +59,9 @@ function ops.finish(entry, claim, owner, channel, kind, fresh, kept, bytes)
   local current, generation, watched = claimant(claim)
   if current == owner then
     end_claim(claim, channel, watched)
-    if kind then
+    if kind == 'none' then
+      call('unlink', entry)
+    elseif kind then
       call('set', entry, kind .. ' ' .. generation .. ' ' .. text(now + fresh * 1000) .. '\n' .. bytes, 'px', kept)
     end
   end
@@ -79,6 +82,9 @@ function ops.drop(entry, claim, channel, tiers, message)
     end_claim(claim, channel, (select(3, claimant(claim))))
   end
   listeners('publish', tiers, message)
+  if denied and listeners('pubsub', 'numsub', tiers) > 0 then
+    error('the local tiers were not told: the ACL refuses ' .. denied, 0)
+  end
   return '+'
 end
 

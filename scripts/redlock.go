@@ -7,16 +7,13 @@ import (
 	"github.com/redlatch/redlatch/internal/keys"
 )
 
-var redlockScript = composeAfter([]string{"fence", "free", "plain"}, "redlock", "queue", "lock", "member", "redlock")
+var redlockScript = composeAfter([]string{"fence", "free", "plain", "restart"}, "redlock", "queue", "lock", "member", "redlock")
 
-// The replies to [Redlock.Vote] that are no verdict.
+// The replies to [Redlock.Vote] and [Redlock.Keep] that are no verdict.
 const (
 	VoteBlank   = "blank"   // the server has not been admitted to the set
 	VoteResting = "resting" // it has restarted, and may not vote yet
 )
-
-// KeepBlank is the reply to [Redlock.Keep] from a server that has not been admitted.
-const KeepBlank = "? blank"
 
 // Redlock builds the operations of a lock on one server of a set.
 type Redlock struct{ lock Lock }
@@ -67,19 +64,23 @@ func Look(id string) Op { return memberOp("look", id) }
 // Note has a server remember the ids of members.
 func Note(ids []string) Op { return memberOp("note", ids...) }
 
-// Admit lets the server with the given id vote after a rest.
-func Admit(id string, rest time.Duration) Op { return memberOp("admit", id, millis(rest)) }
+// Admit lets the server with the given id vote after a rest, and for higher fences.
+func Admit(id string, rest time.Duration, fence int64) Op {
+	return memberOp("admit", id, millis(rest), decimal(fence))
+}
 
 // Mark is what a server knows of its set.
 type Mark struct {
 	ID       string
 	Admitted bool
 	Horizon  time.Duration // until the last lease that it has heard of ends
+	Longest  time.Duration // of the leases that it has heard of lately
+	Fence    int64         // the last that it has recorded
 	Others   []string      // the ids that members have had
 }
 
 // ParseMark reads the reply to [Look].
 func ParseMark(reply string) Mark {
 	f := strings.Fields(reply)
-	return Mark{f[0], f[1] == "1", time.Duration(number(f[2])) * time.Millisecond, f[3:]}
+	return Mark{f[0], f[1] == "1", time.Duration(number(f[2])) * time.Millisecond, time.Duration(number(f[3])) * time.Millisecond, number(f[4]), f[5:]}
 }

@@ -9,8 +9,8 @@
 --     with one that is, a refusal (queue.lua), 'blank' if the server is not
 --     admitted (member.lua), or 'resting' if it may not vote yet
 -- keep(owner, count, fence, lease[, adopt])
---     '+', '?' if the hold is gone, or '? blank' if the mark is too; with adopt,
---     a free lock is taken
+--     '+', or '?' if the hold is gone, or 'blank' or 'resting' if the server may
+--     have forgotten it; with adopt, a free lock is taken
 -- yield(owner)
 --     '+'; takes a vote back, and keeps the place in the queue
 -- release(owner, channel, '', 'x')
@@ -20,11 +20,6 @@ local GONE = '?'
 
 function rule.heard() end
 
--- The earlier grants of this batch are for other names, or were never counted.
-local function record_fence(used)
-  fence = math.max(fence or tonumber(last_fence or now), used)
-end
-
 function ops.vote(lock, queue, owner, proposal, waited, lease, stay)
   local me = member(tonumber(lease))
   if not me.votes then
@@ -33,12 +28,15 @@ function ops.vote(lock, queue, owner, proposal, waited, lease, stay)
 
   if call('exists', lock, queue) > 0 and not rule.holds(lock, owner) then
     local entry, held = entry_of(owner, 'x'), rule.survey(lock)
-    join(queue, entry, (proposal == '0' and now or proposal) - waited, stay)
+    local since = (proposal == '0' and now or proposal) - waited
+    join(queue, entry, since, stay)
     local first, arrival = first_waiter(queue)
     if held then
       return refusal(call('pttl', lock) + 1, 0, '')
     elseif first ~= entry and arrival ~= NEVER then
       return refusal(first and 0 or 1, 0, '')
+    elseif tonumber(lease) < tonumber(stay) then
+      join(queue, entry, since, lease) -- a winner's place must not outlast its hold
     end
   end
   if now < me.votes then
@@ -55,7 +53,7 @@ function ops.keep(lock, _, owner, count, used, lease, adopt)
   local me = member(tonumber(lease))
   if not rule.holds(lock, owner) then
     if not adopt or rule.survey(lock) then
-      return me.votes and GONE or '? blank'
+      return not me.votes and 'blank' or now < me.votes and 'resting' or GONE
     end
     rule.grant(lock, owner, 'x', '', lease, stamp(PROCESS))
   end

@@ -95,6 +95,9 @@ func (c *call) command(ctx context.Context, b *Batcher, deadline int64, withSour
 	if c.forced {
 		flags += "f"
 	}
+	if withSource {
+		flags += "s"
+	}
 	args[2] = len(args) - 3
 
 	args = append(args, c.sequence, deadline, (b.life + recordMargin).Milliseconds(), flags, b.Process, nil)

@@ -75,7 +75,7 @@ func (l *leg) confirmation(now time.Time) (replicated, settled bool, err error) 
 			return true, true, nil
 		case err == nil:
 			return true, true, fmt.Errorf("%w: %d of %d did in time", ErrUnconfirmed, acks, l.acks)
-		case remedyFor(err, false) == sendAgain:
+		case remedyFor(err, false) == sendAgain, strings.Contains(err.Error(), "replica instances"): // it has just been demoted
 			return true, false, nil
 		case b.Acks != AutoAcks || redis.IsPermissionError(err):
 			return true, true, fmt.Errorf("the write cannot be confirmed: WAIT: %w", err)
@@ -118,6 +118,7 @@ func (b *Batcher) surveyed(l *leg) {
 	firstRefusal := redis.IsPermissionError(err) && !n.noInfo
 	n.surveyedAt, n.surveyed, n.noInfo, n.replicas = l.sent, true, err != nil, info.online
 	if info.online > 0 {
+		n.noWait = n.noWait && n.lastParent == info.runID
 		n.lastParent = info.runID
 	}
 	if spell != n.spell {
@@ -190,5 +191,5 @@ func (i serverInfo) spellWithoutReplicas(lastParent, lastSpell string) string {
 	if i.online > 0 || i.runID == "" || !hadSome && !mayHaveRestarted && lastParent != i.runID {
 		return ""
 	}
-	return i.runID + ":" + strconv.Itoa(i.syncs)
+	return i.runID + ":" + strconv.Itoa(i.syncs-i.attached) // how many have left
 }

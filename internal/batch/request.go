@@ -1,6 +1,7 @@
 package batch
 
 import (
+	"runtime"
 	"sync/atomic"
 	"time"
 
@@ -69,9 +70,10 @@ type Result struct {
 }
 
 const (
-	queued    int32 = iota
-	sent            // part of a call
-	abandoned       // part of a call, but nobody waits for it
+	queued int32 = iota
+	sent         // part of a call
+	abandoning
+	abandoned // part of a call, but nobody waits for it
 	finished
 )
 
@@ -92,10 +94,11 @@ func (r *Request) abandon(err error) bool {
 			r.Receiver.Done(Result{Err: err})
 		}
 		r.Receiver.Settled(Result{Err: errWithdrawn})
-	case r.state.CompareAndSwap(sent, abandoned):
+	case r.state.CompareAndSwap(sent, abandoning):
 		if err != nil {
 			r.Receiver.Done(Result{Err: err, MayHaveRun: true})
 		}
+		r.state.Store(abandoned)
 	default:
 		return false
 	}
@@ -104,11 +107,15 @@ func (r *Request) abandon(err error) bool {
 
 // finish delivers the result of a request that was part of a call.
 func (r *Request) finish(result Result) {
-	if r.state.Swap(finished) == sent {
+	if r.state.CompareAndSwap(sent, finished) {
 		r.Receiver.Done(result)
 		if result.Err == nil {
 			return
 		}
 	}
+	for r.state.Load() == abandoning { // Settled comes after Done, which does not block
+		runtime.Gosched()
+	}
+	r.state.Store(finished)
 	r.Receiver.Settled(result)
 }

@@ -92,10 +92,15 @@ func (e *Exchange) Wait(ctx context.Context) *batch.Result {
 // Finish waits for the result of an exchange, and cancels it if ctx ends.
 func (s *Server) Finish(ctx context.Context, e *Exchange) batch.Result {
 	if e.Wait(ctx) == nil && e.Cancel() {
-		return batch.Result{Err: withTrouble(ContextError(ctx), s.Trouble(e.Key)), MayHaveRun: true}
+		return batch.Result{Err: s.Interrupted(ctx, e.Key), MayHaveRun: true}
 	}
 	<-e.done
 	return e.result
+}
+
+// Interrupted returns the error of a request for a key whose context has ended.
+func (s *Server) Interrupted(ctx context.Context, key string) error {
+	return withTrouble(ContextError(ctx), s.Trouble(key))
 }
 
 // Run sends an operation and waits for its result, or until ctx ends.

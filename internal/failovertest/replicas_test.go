@@ -409,3 +409,25 @@ func TestServerWithoutReplicasPaysNothingForThem(t *testing.T) {
 		t.Errorf("%d pairs took %d scripts, %d WAITs and %d INFOs, and logged %q", pairs, count("evalsha"), count("wait"), count("info"), c.log)
 	}
 }
+
+func TestEachLossOfTheReplicaHasAGraceOfItsOwn(t *testing.T) {
+	t.Parallel()
+	r := redistest.NewReplicated(t, 1)
+	m := rlock.New(connect(t, r.Client(t)).Client, "job")
+	lockAndUnlock(t, m)
+
+	r.Primary.Do(t, "config", "set", "rdb-key-save-delay", 1_000_000) // so that a resync is seen under way
+	r.Replicas[0].RestartEmpty(t)
+	time.Sleep(500 * time.Millisecond)
+	lockAndUnlock(t, rlock.New(connect(t, r.Client(t)).Client, "job"))
+	r.Replicas[0].AwaitFollowing(t, r.Primary)
+	for _, key := range r.Keys(t, "redlatch:alone:") {
+		r.Primary.Do(t, "pexpire", key, time.Hour.Milliseconds()) // as if that were long ago
+	}
+
+	r.Replicas[0].Promote(t)
+	redistest.Eventually(t, func() error {
+		return expect(strings.Contains(r.Primary.Admin.Info(t.Context()).Val(), "connected_slaves:0"), "it is still attached")
+	})
+	wantRefusal(t, errorOf(rlock.New(connect(t, r.Client(t)).Client, "job").TryLock(patient(t))), "replica")
+}

@@ -151,6 +151,13 @@ func (s *Server) Restart(t testing.TB) {
 	s.start(t)
 }
 
+// RestartFromSnapshot kills the server and starts it again with what it last saved.
+func (s *Server) RestartFromSnapshot(t testing.TB) {
+	t.Helper()
+	s.Kill()
+	s.start(t)
+}
+
 // RestartEmpty kills the server if need be and starts it again with no data.
 // It keeps its place in a Sentinel group or a Cluster.
 func (s *Server) RestartEmpty(t testing.TB) {

@@ -24,6 +24,7 @@ import (
 const (
 	workers, prefetch = 16, 256 // invalidations need no order
 	retryEvery        = 500 * time.Millisecond
+	firstRefusals     = 3
 	closeWithin       = time.Second
 )
 
@@ -44,7 +45,8 @@ type Consumer struct {
 // once Redis has acted on it, or the dead queue has it.
 //
 // It rides out outages of the broker and of Redis. It returns an error only for a
-// bad URL, a refused login or permission, or a cache that has been closed.
+// bad URL, a cache that has been closed, or a login or permission that is refused
+// from the start.
 func (c Consumer) Run(ctx context.Context) error {
 	if _, err := amqp.ParseURI(c.URL); err != nil {
 		if withURL, ok := errors.AsType[*url.Error](err); ok {
@@ -57,12 +59,19 @@ func (c Consumer) Run(ctx context.Context) error {
 	}
 	c.Queue, c.Logger = cmp.Or(c.Queue, "canal.queue"), cmp.Or(c.Logger, slog.Default())
 
-	for told := false; ctx.Err() == nil; pause(ctx) {
+	told, everConsumed, refusals := false, false, 0
+	for ; ctx.Err() == nil; pause(ctx) {
 		consumed, err := c.session(ctx)
-		refusal, _ := errors.AsType[*amqp.Error](err)
+		everConsumed = everConsumed || consumed
+		// A broker that hangs up in the handshake looks just like one that refuses the login.
+		if refusal, ok := errors.AsType[*amqp.Error](err); ok && (refusal.Code == amqp.AccessRefused || refusal.Code == amqp.NotAllowed) {
+			refusals++
+		} else {
+			refusals = 0
+		}
 		switch {
 		case ctx.Err() != nil:
-		case errors.Is(err, redlatch.ErrClosed), refusal != nil && refusal.Code == amqp.AccessRefused:
+		case errors.Is(err, redlatch.ErrClosed), refusals == firstRefusals && !everConsumed:
 			return fmt.Errorf("rabbitmq: %w", err)
 		case consumed || !told:
 			told = true
