@@ -19,6 +19,10 @@ linters:
   exclusions:
     presets:
       - std-error-handling
+    rules:
+      - path: example_test\.go
+        linters: [errcheck]
+        source: defer \w+\.Unlock
 
 formatters:
   enable:

@@ -16,7 +16,7 @@ func Example() {
 
 	users, err := bloom.New(client, "users", 10_000, 0.01)
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	err = users.Rebuild(ctx, func(yield func(string, error) bool) {
 		for _, name := range []string{"ada", "grace"} { // run the database query here
@@ -26,10 +26,10 @@ func Example() {
 		}
 	})
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	if err := users.Add(ctx, "edsger"); err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 
 	for _, name := range []string{"ada", "edsger", "nobody"} {

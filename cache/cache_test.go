@@ -92,7 +92,7 @@ func TestFilterKeepsUnknownKeysOutAndNeverANewRow(t *testing.T) {
 			f.Errorf("unknown ids left %q", keys)
 		}
 
-		check.NoError(f, c.Update(f.ctx, 2, func(ctx context.Context) error {
+		check.NoError(f, c.Update(f.ctx, 2, func(context.Context) error {
 			f.rows.Store(2, "new")
 			f.gets(c, 2, "new")
 			return rebuild() // whose query ran before the commit

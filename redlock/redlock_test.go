@@ -216,8 +216,8 @@ func TestWaitingClientsAreServedInOrder(t *testing.T) {
 func TestFencesRiseAcrossMajoritiesWhoseClocksDiffer(t *testing.T) {
 	t.Parallel()
 	s := embeddedSet(t)
-	for i, skew := range []time.Duration{10, 5, 0, -5, -10} {
-		s.embedded[i].Mini.SetTime(time.Now().Add(skew * time.Minute))
+	for i, skew := range []int{10, 5, 0, -5, -10} {
+		s.embedded[i].Mini.SetTime(time.Now().Add(time.Duration(skew) * time.Minute))
 	}
 	s.establish(t)
 	s.embedded[0].Mini.SetTime(time.Now().Add(time.Hour))

@@ -1,11 +1,4 @@
--- What a server knows of the Redlock set that it is a member of. Its mark is a hash:
---
---   id        drawn when the server was first seen blank
---   run       its run id then (restart.lua)
---   others    the ids that the set's members have had, parted by spaces
---   votes     from when it may vote, in its microseconds; absent until it is admitted
---   horizon   when the last lease that it has heard of ends
---   longest   the longest lease that it has heard of, in ms, and 'until' a day after that
+-- How a server joins a Redlock set. mark.lua has what it stores.
 --
 -- Keys: the mark, twice.
 --
@@ -14,38 +7,7 @@
 -- note(ids…)            '+'
 -- admit(id, ms, fence)  '+'; the server with that id votes after so long
 
-local MARK_MS = 86400000
 local REMEMBERED = 64 -- once more ids than members are known, more would say nothing new
-
-local mark
-
--- The earlier grants of this batch are for other names, or were never counted.
-local function record_fence(used)
-  fence = math.max(fence or tonumber(last_fence or now), used)
-end
-
-local function longest_lease()
-  local fields = call('hmget', MARK, 'longest', 'until')
-  return tonumber(fields[2] or 0) > now and tonumber(fields[1]) or 0
-end
-
--- Returns the mark's fields, having noted that a lease may be about to start.
-local function member(lease)
-  if not mark then
-    local fields = call('hmget', MARK, 'id', 'votes', 'horizon')
-    mark = { id = fields[1], votes = tonumber(fields[2] or ''), horizon = tonumber(fields[3] or 0) }
-  end
-  local ends = now + lease * 1000
-  if mark.id and ends > mark.horizon and lease ~= 0 then
-    mark.horizon = ends + math.min(lease * 20, 1000000) -- a little ahead, so that few calls write it
-    call('hset', MARK, 'horizon', text(mark.horizon))
-    if lease >= longest_lease() then
-      call('hset', MARK, 'longest', text(lease), 'until', text(ends + MARK_MS * 1000))
-    end
-    call('pexpire', MARK, text(lease + MARK_MS))
-  end
-  return mark
-end
 
 function ops.look(_, _, id)
   if not member(0).id then

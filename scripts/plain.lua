@@ -12,7 +12,8 @@ end
 
 -- If every lock of a run is held and has no queue, they all go in one command.
 function shortcuts.release(first, last, at, own, shared)
-  if own + shared > 4 or (own ~= 2 and last > first) then
+  local size = math.min(own + shared, 2) -- the owner, and the channel if it has one
+  if own + shared > 4 or (own ~= size and last > first) then
     return false
   end
   local count, keys, KEYS, ARGV = last - first + 1, {}, KEYS, ARGV
@@ -27,14 +28,14 @@ function shortcuts.release(first, last, at, own, shared)
   end
   for i = 1, count do
     keys[i] = KEYS[2 * (first + i) - 5]
-    if try('hexists', keys[i], ARGV[at + 2 * i - 1]) ~= 1 then
+    if try('hexists', keys[i], ARGV[at + 1 + size * (i - 1)]) ~= 1 then
       return false
     end
   end
   call('del', unpack(keys))
   for i = 1, count do
     lines[first + i - 1] = '+'
-    if announce(ARGV[at + 2 * i], '0') > 0 then
+    if size == 2 and announce(ARGV[at + 2 * i], '0') > 0 then
       define_ops()
       rule.heard(KEYS[2 * (first + i) - 4])
     end

@@ -7,7 +7,7 @@ import (
 	"github.com/redlatch/redlatch/internal/keys"
 )
 
-var redlockScript = composeAfter([]string{"fence", "free", "plain", "restart"}, "redlock", "queue", "lock", "member", "redlock")
+var redlockScript = composeAfter([]string{"fence", "free", "plain", "mark"}, "redlock", "queue", "lock", "member", "redlock")
 
 // The replies to [Redlock.Vote] and [Redlock.Keep] that are no verdict.
 const (
@@ -20,7 +20,7 @@ type Redlock struct{ lock Lock }
 
 // NewRedlock returns the operations of the lock with the given key.
 func NewRedlock(name string) Redlock {
-	return Redlock{Lock{redlockScript, name, keys.Side("redlock-queue", name), wantPlain, "", keys.LockChannel(name)}}
+	return Redlock{Lock{redlockScript, name, keys.Side("redlock-queue", name), wantPlain, "", ""}}
 }
 
 // Vote asks for the lock, with a fence to give it. [ParseVote] reads the reply.
@@ -51,7 +51,7 @@ func (r *Redlock) Adopt(owner string, count, fence int64, lease time.Duration) O
 func (r *Redlock) Yield(owner string) Op { return r.lock.op("yield", owner) }
 
 // Release ends a hold or a wait.
-func (r *Redlock) Release(owner string) Op { return r.lock.Release(owner, 0) }
+func (r *Redlock) Release(owner string) Op { return r.lock.op("release", owner) }
 
 func memberOp(verb string, args ...string) Op {
 	const mark = "redlatch:quorum"

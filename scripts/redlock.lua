@@ -13,12 +13,10 @@
 --     have forgotten it; with adopt, a free lock is taken
 -- yield(owner)
 --     '+'; takes a vote back, and keeps the place in the queue
--- release(owner, channel, '', 'x')
+-- release(owner)
 --     '+', or '?' if the hold is gone; also leaves the queue
 
 local GONE = '?'
-
-function rule.heard() end
 
 function ops.vote(lock, queue, owner, proposal, waited, lease, stay)
   local me = member(tonumber(lease))

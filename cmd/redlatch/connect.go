@@ -84,7 +84,18 @@ func connect(ctx context.Context, cmd *cli.Command, opts ...redlatch.Option) (*s
 		parsed, _ := url.Parse(urls[0]) // as dial has
 		return nil, fmt.Errorf("cannot reach Redis at %s: %w", cmp.Or(parsed.Host, parsed.Path), err)
 	}
+	if single, ok := rdb.(*redis.Client); ok {
+		// With no INFO the commands themselves will fail, if less clearly.
+		if flag := missingFlag[single.InfoMap(ctx, "server").Item("Server", "redis_mode")]; flag != "" {
+			return nil, errors.New(flag)
+		}
+	}
 	return s, nil
+}
+
+var missingFlag = map[string]string{
+	"cluster":  "the server is a Cluster node: add --cluster",
+	"sentinel": "the server is a Sentinel: add ?master_name=NAME to the URL",
 }
 
 // close lets what is being given back get there.
@@ -99,7 +110,7 @@ func shutDown(shutdown func(context.Context) error) {
 	_ = shutdown(ctx) // what is left lapses
 }
 
-var errURL = errors.New("the Redis URL is not valid: want one such as redis://user:password@host:6379/0, with any of @ : / ? # % in the password percent-encoded")
+var errURL = errors.New("the Redis URL is not valid: want one such as redis://user:***@host:6379/0, with any of @ : / ? # % in the password percent-encoded")
 
 // dial does no I/O. Its errors quote nothing that may be part of a password.
 func dial(text string, cluster bool) (redis.UniversalClient, error) {

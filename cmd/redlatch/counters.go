@@ -45,7 +45,7 @@ func waiting(name, args, usage string, wait call, try func(context.Context, *red
 			ctx, cancel := context.WithTimeout(ctx, limit)
 			defer cancel()
 			if err = wait(ctx, cmd, c, name, n); errors.Is(err, context.DeadlineExceeded) {
-				return exit{exitBusy, fmt.Errorf("gave up waiting for %q after %v", name, limit)}
+				return exit{status: exitBusy, cause: fmt.Errorf("gave up waiting for %q after %v", name, limit)}
 			}
 		}
 		return err

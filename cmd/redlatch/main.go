@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"regexp"
 	"runtime/debug"
 	"strings"
 
@@ -27,8 +28,9 @@ const (
 
 // exit is an error with a status of its own. Its cause may be nil.
 type exit struct {
-	status int
-	cause  error
+	status      int
+	cause       error
+	interrupted bool // by SIGINT
 }
 
 func (e exit) Error() string { return fmt.Sprint("exit status ", e.status) }
@@ -42,16 +44,22 @@ func main() {
 	}
 	end, ok := errors.AsType[exit](err)
 	if !ok {
-		end = exit{exitFailed, err}
+		end = exit{status: exitFailed, cause: err}
 	}
 	if end.cause != nil {
 		complain(end.cause)
 	}
+	if end.interrupted {
+		dieOfInterrupt()
+	}
 	os.Exit(end.status)
 }
 
+// passwords finds those of a URL that was typed in the wrong place.
+var passwords = regexp.MustCompile(`(://[^:/\s]*:)\S*(@)|(password=)[^&\s]*`)
+
 func complain(err error) {
-	fmt.Fprintln(os.Stderr, "redlatch:", strings.TrimPrefix(err.Error(), "redlatch: "))
+	fmt.Fprintln(os.Stderr, "redlatch:", passwords.ReplaceAllString(strings.TrimPrefix(err.Error(), "redlatch: "), "${1}${3}***${2}"))
 }
 
 func newApp() *cli.Command {

@@ -105,11 +105,13 @@ func TestListShowsEveryKindAndNothingElse(t *testing.T) {
 	t.Run("miniredis", func(t *testing.T) { testList(shellOn(t, redistest.NewEmbedded(t).Backend)) })
 	t.Run("cluster", func(t *testing.T) {
 		s := shellOn(t, redistest.NewCluster(t, "cluster-node-timeout 60000").Backend)
+		s.says(s.expect(exitFailed, "list"), "add --cluster")
 		s.says(s.expect(0, "--cluster", "doctor"), "version of 127.0.0.1")
 		testList(s.at(s.url + "?addr=" + s.backend.Addrs[1]))
 	})
 	t.Run("sentinel", func(t *testing.T) {
 		s := shellOn(t, redistest.NewSentinel(t).Backend)
+		s.says(s.expect(exitFailed, "list"), "master_name")
 		testList(s.at(s.url + "?master_name=redlatch"))
 	})
 }
@@ -202,6 +204,11 @@ func TestNoPasswordIsPrintedAndAnUnreachableServerIsNamed(t *testing.T) {
 
 	s := shellOn(t, server.Backend)
 	s.expect(0, "--redis", "redis://:se,cret%40@"+server.Addr(), "list")
+	for _, misplaced := range [][]string{{"redis://u:hunter2@db", "list"}, {"run", "--wait", "--redis=redis://db?password=hunter2", "job", "--", "true"}} {
+		if output := s.expect(exitFailed, misplaced...); strings.Contains(output, "hunter2") {
+			t.Errorf("it printed the password: %s", output)
+		}
+	}
 	for url, cause := range map[string]string{
 		"redis://:hunter2@" + server.Addr():            "WRONGPASS",
 		"redis://:hunter2@" + closed:                   closed,

@@ -8,6 +8,7 @@ import (
 	"math"
 	"os"
 	"os/exec"
+	"slices"
 	"strconv"
 	"time"
 
@@ -69,6 +70,10 @@ func run(ctx context.Context, cmd *cli.Command) error {
 	if err != nil {
 		return err
 	}
+	// Anywhere else, the command's own flags would be taken for ours.
+	if dashes := slices.Index(os.Args, "--"); dashes < 0 || len(os.Args)-dashes != len(args) {
+		return fmt.Errorf("usage: %s %s", cmd.FullName(), cmd.ArgsUsage)
+	}
 	command := exec.Command(args[1], args[2:]...)
 	if command.Err != nil {
 		return cannotStart(command.Err)
@@ -83,13 +88,14 @@ func run(ctx context.Context, cmd *cli.Command) error {
 	}
 	defer disconnect()
 
-	status, ran := 0, false
+	var end exit
+	var ran bool
 	err = guarded(ctx, func(held context.Context) (err error) {
 		command.Env = append(os.Environ(), "REDLATCH_FENCE="+strconv.FormatInt(redlatch.HoldFrom(held).Fence(), 10))
 		// A holder hears at least a tenth of its lease, or 200 ms, before the next gets in.
-		status, err = supervise(held, command, signals, min(cmd.Duration("lease")/20, 100*time.Millisecond))
+		end, err = supervise(held, command, signals, min(cmd.Duration("lease")/20, 100*time.Millisecond))
 		time.AfterFunc(releaseWithin, func() { signals.cancel(nil) })
-		if ran = err == nil; ran && status != 0 {
+		if ran = err == nil; ran && end.status != 0 {
 			return errCommandFailed
 		}
 		return err
@@ -97,24 +103,24 @@ func run(ctx context.Context, cmd *cli.Command) error {
 
 	switch {
 	case errors.Is(err, redlatch.ErrLost):
-		return exit{exitLost, fmt.Errorf("the lock %q was lost: %w", args[0], err)}
+		return exit{status: exitLost, cause: fmt.Errorf("the lock %q was lost: %w", args[0], err)}
 	case !ran && ctx.Err() == nil && errors.Is(err, redlatch.ErrBusy):
-		return exit{exitBusy, err}
+		return exit{status: exitBusy, cause: err}
 	case !ran:
 		return interruption(ctx, err)
-	case status == 0 && err != nil && cmd.IsSet("once"):
+	case end.status == 0 && err != nil && cmd.IsSet("once"):
 		return fmt.Errorf("the command succeeded, but that may not have been recorded: %w", err)
 	case errors.Is(err, redlatch.ErrOutcomeUnknown):
-		return exit{status, errors.New("the lock could not be released, and lapses with its lease")}
+		end.cause = errors.New("the lock could not be released, and lapses with its lease")
 	}
-	return exit{status: status}
+	return end
 }
 
 func cannotStart(err error) error {
 	if errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
-		return exit{exitNotFound, err}
+		return exit{status: exitNotFound, cause: err}
 	}
-	return exit{exitCannot, err}
+	return exit{status: exitCannot, cause: err}
 }
 
 func guardFor(ctx context.Context, cmd *cli.Command, name string) (_ guard, disconnect func(), _ error) {

@@ -4,6 +4,7 @@ package main
 
 import (
 	"bufio"
+	"fmt"
 	"io"
 	"os"
 	"os/exec"
@@ -12,6 +13,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/creack/pty"
 
@@ -79,6 +81,8 @@ func TestArgumentsStreamsAndStatusPassThrough(t *testing.T) {
 	s.expect(exitNotFound, "run", "job", "--", "./no-such-program")
 	s.expect(exitCannot, "run", "job", "--", t.TempDir())
 	s.says(s.expect(exitFailed, "run", "job"), "usage")
+	s.says(s.expect(exitFailed, "run", "job", "echo", "-n", "a"), "NAME -- COMMAND")
+	s.says(s.expect(exitFailed, "run", "--", "nice", "true"), "NAME -- COMMAND")
 	s.expect(exitFailed, "run", "--shared", "--permits", "2", "job", "--", "true")
 
 	fence, err := strconv.ParseInt(strings.TrimSpace(s.expect(0, "run", "job", "--", "printenv", "REDLATCH_FENCE")), 10, 64)
@@ -170,17 +174,65 @@ func TestCommandDoesNotOutliveAKilledRedlatch(t *testing.T) {
 }
 
 func TestCommandHasTheTerminalAndGivesItBack(t *testing.T) {
-	s := newShell(t)
-	cmd := exec.Command("sh", "-c", `"$0" run job -- sh -c 'read a; echo "inner $a"'; read b; echo "outer $b"`, os.Args[0])
+	keyboard, awaits := newShell(t).terminal(`"$0" run job -- sh -c 'read a; echo "inner $a"'
+		"$0" run job -- sh -c 'read a </dev/tty; echo "prompted $a"' </dev/null; read b; echo "outer $b"`)
+	fmt.Fprint(keyboard, "one\ntwo\nthree\n")
+	awaits("inner one")
+	awaits("prompted two")
+	awaits("outer three")
+}
+
+// terminal starts a shell on a script, and returns the means to
+// type and to wait for what it prints.
+func (s shell) terminal(script string, args ...string) (keyboard io.Writer, awaits func(string)) {
+	cmd := exec.Command("sh", append([]string{"-c", script, os.Args[0]}, args...)...)
 	cmd.Env = s.command().Env
 	terminal, err := pty.Start(cmd)
-	check.NoError(t, err)
-	defer terminal.Close()
-	_, err = io.WriteString(terminal, "one\ntwo\n")
-	check.NoError(t, err)
-	s.says(check.Receive(t, check.Go(func() string {
-		text, _ := io.ReadAll(terminal) // it ends with an error on Linux
-		return string(text)
-	})), "inner one outer two")
-	check.NoError(t, cmd.Wait())
+	check.NoError(s, err)
+	s.Cleanup(func() { _, _, _ = terminal.Close(), cmd.Process.Kill(), cmd.Wait() })
+	lines := bufio.NewScanner(terminal)
+	return terminal, func(phrase string) {
+		s.Helper()
+		if !check.Receive(s, check.Go(func() bool {
+			for lines.Scan() {
+				if strings.Contains(lines.Text(), phrase) {
+					return true
+				}
+			}
+			return false
+		})) {
+			s.Fatalf("it never printed %q", phrase)
+		}
+	}
+}
+
+func TestSuspendedCommandDoesNotGoOnWithoutItsLock(t *testing.T) {
+	for name, input := range map[string]string{"with the terminal": "", "in a pipeline": "echo |"} {
+		t.Run(name, func(t *testing.T) {
+			s, log := newShell(t), filepath.Join(t.TempDir(), "log")
+			keyboard, awaits := s.terminal(`set -m; `+input+
+				`"$0" run --lease 2s job -- sh -c 'printf . >"$0"; echo up; while printf . >>"$0"; do /bin/sleep 0.05 & wait; done' "$1"
+				echo suspended; read line; fg; echo "status $?"`, log)
+			awaits("up")
+			fmt.Fprint(keyboard, "\x1a")
+			awaits("suspended")
+			check.Lock(t.Context(), t, rlock.New(s.client(), "job"))
+			before, _ := os.ReadFile(log)
+			time.Sleep(200 * time.Millisecond)
+			fmt.Fprintln(keyboard)
+			awaits(fmt.Sprint("status ", exitLost))
+			if after, _ := os.ReadFile(log); len(after) != len(before) {
+				t.Errorf("it wrote %d times without the lock", len(after)-len(before))
+			}
+		})
+	}
+}
+
+func TestCtrlCReachesTheCallingScript(t *testing.T) {
+	s := newShell(t)
+	keyboard, awaits := s.terminal(`trap 'echo interrupted' INT; "$0" run job -- sh -c 'echo up; exec sleep 600'`)
+	awaits("up")
+	fmt.Fprint(keyboard, "\x03")
+	awaits("interrupted")
+	check.Free(t, rlock.New(s.client(), "job"))
 }

@@ -28,11 +28,15 @@ func newRelay(ctx context.Context) (context.Context, *relay) {
 			if target := r.target.Load(); target != nil {
 				(*target)(sig)
 			} else if number, ok := sig.(syscall.Signal); ok {
-				r.cancel(exit{status: exitSignal + int(number)})
+				r.cancel(endedBy(number))
 			}
 		}
 	}()
 	return ctx, r
+}
+
+func endedBy(sig syscall.Signal) exit {
+	return exit{status: exitSignal + int(sig), interrupted: sig == syscall.SIGINT}
 }
 
 func (r *relay) stop() {

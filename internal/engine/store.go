@@ -82,15 +82,15 @@ type Store interface {
 func (c *Command) Traits() batch.Traits {
 	switch {
 	case c.Verb == Take:
-		return c.Attempt.traits() | batch.Confirmed | batch.Grows
+		return c.traits() | batch.Confirmed | batch.Grows
 	case c.Verb == Renew:
 		return batch.Urgent | batch.Confirmed | batch.Brief // it is reported, and tried again
 	case c.Verb == Release || c.Delta < 0:
 		return batch.Insistent
 	case c.Lease > 0:
-		return c.Attempt.traits() | batch.Confirmed
+		return c.traits() | batch.Confirmed
 	}
-	return c.Attempt.traits()
+	return c.traits()
 }
 
 func (a *Attempt) traits() batch.Traits {

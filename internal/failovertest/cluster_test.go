@@ -63,6 +63,7 @@ func TestClusterGrantWaitsForTheReplicaOfItsOwnShard(t *testing.T) {
 	for cl.Primary(t, strconv.Itoa(elsewhere)) == primary {
 		elsewhere++
 	}
+	lockAndUnlock(t, rlock.New(c.Client, tag)) // or go-redis might ask the paused node for its first map
 	cl.Replica(t, tag).Pause(t)
 
 	for range 3 { // a WAIT that went round the nodes would pass two of these
