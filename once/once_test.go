@@ -184,3 +184,17 @@ func TestMisuseNamesItsCause(t *testing.T) {
 		check.Unlock(j, h)
 	})
 }
+
+func TestJobThatIsDoneNeedsNoConfirming(t *testing.T) {
+	t.Parallel()
+	r := redistest.NewReplicated(t, 1)
+	j := &job{T: t, backend: r.Backend, name: "report", remember: time.Hour}
+	c := j.host()
+	j.succeed(1, j.start(c, nothing))
+	r.Replicas[0].Pause(t)
+	var calls []<-chan outcome
+	for range 200 {
+		calls = append(calls, j.start(c, nothing))
+	}
+	j.succeed(0, calls...)
+}

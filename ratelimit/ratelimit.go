@@ -47,7 +47,7 @@ func New(c *redlatch.Client, name string, n int64, per time.Duration) *Limiter {
 
 // Allow takes n permits if it need not wait. If it would have to, it takes none,
 // and retryAfter is how soon they will be free unless others take them first. It
-// takes no permit that a caller of Wait is due.
+// leaves what the first caller of Wait in each process is due.
 //
 // Asking for more than the limit is an error, and asking for none succeeds.
 func (l *Limiter) Allow(ctx context.Context, n int64) (ok bool, retryAfter time.Duration, err error) {

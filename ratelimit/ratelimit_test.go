@@ -245,3 +245,23 @@ func TestBadInputNamesItsCauseAndTakesNothing(t *testing.T) {
 		}
 	})
 }
+
+func TestFirstGrantIsRefundedIfItsCallerHasGone(t *testing.T) {
+	each(t, func(t *testing.T, b *redistest.Backend, name string) {
+		link := faultproxy.New()
+		t.Cleanup(link.Close)
+		c := check.NewClientOn(t, b.Client(t, link.Route))
+		allows(t, ratelimit.New(c, name+":warm", 1, time.Hour), 1, true)
+		l, reply := ratelimit.New(c, name, 1, time.Hour), link.Once(faultproxy.Script("take"), faultproxy.HoldReply)
+		ctx, cancel := context.WithCancel(t.Context())
+		go func() { <-reply.Answered(); cancel() }()
+		if l.Wait(ctx, 1) == nil {
+			t.Fatal("the resend overtook the cancellation")
+		}
+		reply.Deliver()
+		check.Await(t, "allowed", true, func() (bool, error) {
+			ok, _, err := l.Allow(t.Context(), 1)
+			return ok, err
+		})
+	})
+}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/redlatch/redlatch"
 	check "github.com/redlatch/redlatch/internal/conformance"
+	"github.com/redlatch/redlatch/internal/faultproxy"
 	"github.com/redlatch/redlatch/internal/redistest"
 	"github.com/redlatch/redlatch/rlock"
 )
@@ -125,4 +126,51 @@ func TestMultiLockTakesUpToItsLimitOfNames(t *testing.T) {
 		}
 	}
 	check.NothingLeft(t, check.RedisStore{Backend: b}, name)
+}
+
+func TestOfTwoOverlappingTriesOneWins(t *testing.T) {
+	eachBackend(t, func(t *testing.T, b *redistest.Backend, name string) {
+		one, other := check.NewClient(t, b), check.NewClient(t, b)
+		for round := range 30 {
+			names := numbered(name+strconv.Itoa(round), 4)
+			try := func(c *redlatch.Client, names ...string) <-chan error {
+				return check.Go(func() error { _, err := rlock.NewMulti(c, names).TryLock(t.Context()); return err })
+			}
+			first, second := try(one, names[:3]...), try(other, names[1:]...)
+			if a, b := check.Receive(t, first), check.Receive(t, second); (a == nil) == (b == nil) {
+				t.Fatalf("they got %v and %v", a, b)
+			}
+		}
+	})
+}
+
+func TestMultiLockRidesOutAnOutageBetweenItsNames(t *testing.T) {
+	eachBackend(t, func(t *testing.T, b *redistest.Backend, name string) {
+		link, names := faultproxy.New(), numbered(name, 4)
+		t.Cleanup(link.Close)
+		trap := link.Once(faultproxy.Script(names[1]), faultproxy.DropRequest)
+		attempt := check.Start(t.Context(), rlock.NewMulti(check.NewClientOn(t, b.Client(t, link.Route)), names))
+		check.Receive(t, trap.Sprung())
+		link.Cut()
+		time.Sleep(2 * time.Second)
+		link.Heal()
+		check.Unlock(t, check.Granted(t, attempt))
+	})
+}
+
+func TestLateRenewalDoesNotLengthenAMultiLocksFixedLease(t *testing.T) {
+	eachBackend(t, func(t *testing.T, b *redistest.Backend, name string) {
+		link, names := faultproxy.New(), numbered(name, 2)
+		t.Cleanup(link.Close)
+		blocker := check.Lock(t.Context(), t, rlock.New(check.NewClient(t, b), names[1]))
+		c := check.NewClientOn(t, b.Client(t, link.Route), redlatch.WithWatchdogTimeout(6*time.Second))
+		renewal := link.Once(faultproxy.Script("renew"), faultproxy.HoldRequest)
+		attempt := check.Start(t.Context(), rlock.NewMulti(c, names, redlatch.WithLease(2*time.Second)))
+		check.Receive(t, renewal.Sprung())
+		check.Unlock(t, blocker)
+		check.Granted(t, attempt)
+		renewal.Deliver()
+		check.Receive(t, renewal.Answered())
+		check.Between(t, "the lease", b.Client(t).PTTL(t.Context(), names[0]).Val(), -time.Second, 2*time.Second)
+	})
 }

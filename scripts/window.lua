@@ -102,7 +102,7 @@ local function log_of(key, per)
   local log = logs[key]
   if not log then
     local value = call('get', key)
-    log = remember(key, value or string.format(HEADER .. MARK, per, now + per, now, 0))
+    log = remember(key, value or string.format(HEADER .. MARK, per, now + per, now - 1, 0))
     log.unsaved = not value
   end
 

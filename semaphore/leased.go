@@ -63,7 +63,7 @@ func (s *Leased) Acquire(ctx context.Context, n int64) (*redlatch.Hold, error) {
 }
 
 // TryAcquire is Acquire, but returns [redlatch.ErrBusy] if it would have to wait.
-// It takes no permit that an earlier waiter is due.
+// It leaves what the first waiter in each process is due.
 func (s *Leased) TryAcquire(ctx context.Context, n int64) (*redlatch.Hold, error) {
 	h, err := s.sized(n).TryLock(ctx)
 	return (*redlatch.Hold)(h), err

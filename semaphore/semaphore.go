@@ -61,7 +61,7 @@ func (s *Semaphore) AddPermits(ctx context.Context, delta int64) error {
 func (s *Semaphore) Acquire(ctx context.Context, n int64) error { return s.acquire(ctx, n, false) }
 
 // TryAcquire takes n permits if it need not wait, and reports whether it did. It
-// does not get ahead of those who wait.
+// leaves what the first waiter in each process is due.
 func (s *Semaphore) TryAcquire(ctx context.Context, n int64) (bool, error) {
 	err := s.acquire(ctx, n, true)
 	if errors.Is(err, redlatch.ErrBusy) {

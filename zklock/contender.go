@@ -28,11 +28,12 @@ type contender struct {
 	token          uint64
 	parent, prefix string
 
-	node     string        // its name, if that is known
-	unsure   bool          // it may have a node whose name it does not know
-	deleting bool          // a delete has been sent
-	watching chan struct{} // is closed when the watch has fired
-	left     chan struct{} // is closed when it has been released
+	node     string          // its name, if that is known
+	unsure   bool            // it may have a node whose name it does not know
+	building bool            // it may have made the parent
+	deleting bool            // a delete has been sent
+	watching <-chan struct{} // is closed when the watch has fired
+	left     chan struct{}   // is closed when it has been released
 	released bool
 }
 
@@ -112,6 +113,7 @@ func (c *contender) enter() error {
 }
 
 func (c *contender) makeContainer(node string) error {
+	c.building = true
 	_, err := c.conn.CreateContainer(node, []byte(containerMark), zk.FlagContainer, openACL)
 	switch {
 	case errors.Is(err, zk.ErrNodeExists):
@@ -197,18 +199,16 @@ func (c *contender) verify(sync bool) (scripts.Verdict, error) {
 }
 
 func (c *contender) watch(ahead string) error {
-	_, _, events, err := c.conn.GetW(c.parent + "/" + ahead) // unlike ExistsW, it leaves no watch on a missing node
+	fired, err := c.watchNode(c.parent + "/" + ahead)
 	if errors.Is(err, zk.ErrNoNode) {
 		return nil
 	} else if err != nil {
 		return err
 	}
-	fired := make(chan struct{})
 	c.watching = fired
 	go func() {
 		select {
-		case <-events:
-			close(fired)
+		case <-fired:
 			c.client.Notify(scripts.Notice{Token: c.token})
 		case <-c.left:
 		}
@@ -226,7 +226,7 @@ func (c *contender) stillWatching() bool {
 }
 
 func (c *contender) release() (scripts.Verdict, error) {
-	if (c.node != "" || c.unsure) && c.trouble() != nil {
+	if (c.node != "" || c.unsure || c.building) && c.trouble() != nil {
 		return gone, errNoSession
 	}
 	had, err := c.remove()

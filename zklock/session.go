@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -16,8 +17,7 @@ import (
 	"github.com/redlatch/redlatch/internal/engine"
 )
 
-// connectWithin is how long Connect tries.
-const connectWithin = 10 * time.Second
+const connectWithin, handshakeWithin = 10 * time.Second, 4 * time.Second
 
 // Session is one process's connection to an ensemble. If its ZooKeeper session
 // expires, its holds are lost and it goes on with a new one. It is safe for
@@ -26,6 +26,7 @@ type Session struct {
 	client  *engine.Client
 	conn    *zk.Conn
 	timeout atomic.Int64 // in ms, as the server granted it
+	watches sync.Map     // a node's path → the channel that is closed when its watch fires
 }
 
 // Option configures a [Session].
@@ -101,12 +102,36 @@ func (s *Session) trouble() error {
 	return nil
 }
 
+// watchNode returns a channel that is closed when a node may have gone. Callers
+// share a watch, since one cannot be taken back when its caller gives up.
+func (s *Session) watchNode(node string) (<-chan struct{}, error) {
+	if fired, ok := s.watches.Load(node); ok {
+		return fired.(chan struct{}), nil
+	}
+	_, _, events, err := s.conn.GetW(node) // unlike ExistsW, it leaves no watch on a missing node
+	if err != nil {
+		return nil, err
+	}
+	fired := make(chan struct{})
+	s.watches.Store(node, fired)
+	go func() {
+		select {
+		case <-events:
+		case <-s.client.Closed():
+		}
+		s.watches.CompareAndDelete(node, fired)
+		close(fired)
+	}()
+	return fired, nil
+}
+
 func (s *Session) dial(network, address string, timeout time.Duration) (net.Conn, error) {
 	conn, err := net.DialTimeout(network, address, timeout)
 	if err != nil {
 		return nil, err
 	}
-	return &handshake{Conn: conn, timeout: &s.timeout}, nil
+	// Package zk would wait minutes for a server that accepts and then says nothing.
+	return &handshake{Conn: conn, timeout: &s.timeout, giveUp: time.AfterFunc(handshakeWithin, func() { _ = conn.Close() })}, nil
 }
 
 // handshake reads the granted timeout, which package zk keeps to itself. A server's
@@ -115,12 +140,14 @@ type handshake struct {
 	net.Conn
 	timeout *atomic.Int64
 	start   []byte
+	giveUp  *time.Timer
 }
 
 func (h *handshake) Read(p []byte) (int, error) {
 	const size = 12
 	n, err := h.Conn.Read(p)
 	if len(h.start) < size {
+		h.giveUp.Stop()
 		h.start = append(h.start, p[:min(n, size-len(h.start))]...)
 		if len(h.start) == size && binary.BigEndian.Uint32(h.start[8:]) > 0 { // 0 is for a session that has expired
 			h.timeout.Store(int64(binary.BigEndian.Uint32(h.start[8:])))

@@ -57,7 +57,8 @@ func (m *Mutex) Lock(ctx context.Context) (*redlatch.Hold, error) {
 	return (*redlatch.Hold)(h), err
 }
 
-// TryLock is Lock, but returns [redlatch.ErrBusy] if it would have to wait.
+// TryLock is Lock, but returns [redlatch.ErrBusy] if it would have to wait: also
+// behind another caller that is only trying.
 func (m *Mutex) TryLock(ctx context.Context) (*redlatch.Hold, error) {
 	h, err := m.acquisition().TryLock(ctx)
 	return (*redlatch.Hold)(h), err

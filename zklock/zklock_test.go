@@ -13,6 +13,7 @@ import (
 	check "github.com/redlatch/redlatch/internal/conformance"
 	"github.com/redlatch/redlatch/internal/faultproxy"
 	"github.com/redlatch/redlatch/internal/redistest"
+	"github.com/redlatch/redlatch/internal/zktest"
 	"github.com/redlatch/redlatch/zklock"
 )
 
@@ -22,15 +23,15 @@ var silent = zklock.WithLogger(slog.New(slog.DiscardHandler))
 
 // linked is a server behind a link, which stands in for it in an outage.
 type linked struct {
-	*server
+	*zktest.Server
 	link  *faultproxy.Proxy
 	front string
 }
 
-func (s *server) linked(t *testing.T) linked {
+func linkTo(t *testing.T, s *zktest.Server) linked {
 	link := faultproxy.NewRaw()
 	t.Cleanup(link.Close)
-	front, err := link.Front(s.addr)
+	front, err := link.Front(s.Address())
 	check.NoError(t, err)
 	return linked{s, link, front}
 }
@@ -41,18 +42,20 @@ func (l linked) Resume(testing.TB) { l.link.Heal() }
 func (l linked) Kill()             { l.link.Cut() }
 
 func TestConformance(t *testing.T) {
-	var s *server
+	var s *zktest.Server
 	check.Run(t, check.Subject{
 		Connect: func(address string, lease time.Duration) (check.Client, error) {
 			session, err := zklock.Connect([]string{address}, zklock.WithSessionTimeout(lease), silent)
 			return check.Client{
-				Locker:   func(name string, _ ...redlatch.LockOption) redlatch.Locker { return zklock.New(session, pathOf(name)) },
+				Locker: func(name string, _ ...redlatch.LockOption) redlatch.Locker {
+					return zklock.New(session, zktest.Path(name))
+				},
 				Shutdown: session.Shutdown,
 				Close:    session.Close,
 			}, err
 		},
-		Stores:     func(t *testing.T, fn func(*testing.T, check.Store)) { s = newServer(t); fn(t, s) },
-		Private:    func(t *testing.T) check.Breakable { return s.linked(t) },
+		Stores:     func(t *testing.T, fn func(*testing.T, check.Store)) { s = zktest.New(t); fn(t, s) },
+		Private:    func(t *testing.T) check.Breakable { return linkTo(t, s) },
 		ShortLease: 4 * time.Second,
 		NoOptions:  true,
 	})
@@ -69,14 +72,15 @@ func connect(t *testing.T, addr string, timeout time.Duration) *zklock.Session {
 func errorOf[T any](_ T, err error) error { return err }
 
 func TestOnOneServer(t *testing.T) {
-	s := newServer(t)
-	for name, test := range map[string]func(*testing.T, *server, string){
+	s := zktest.New(t)
+	for name, test := range map[string]func(*testing.T, *zktest.Server, string){
 		"each waiter watches only the node before its own":       eachWaiterWatchesOneNode,
 		"a lost reply to create leaves no node behind":           lostReplyToCreate,
 		"a lost reply to delete is no error":                     lostReplyToDelete,
 		"a waiter whose session expires goes on in a new one":    waiterOutlivesItsSession,
 		"a lost hold is removed if its session lives on":         lostHoldIsRemoved,
 		"nodes that are not the lock's own are left as they are": otherNodesAreLeftAlone,
+		"a frozen server is passed over":                         frozenServer,
 		"bad input names its cause":                              badInput,
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -87,18 +91,18 @@ func TestOnOneServer(t *testing.T) {
 }
 
 func mutex(t *testing.T, addr, name string, timeout time.Duration) *zklock.Mutex {
-	return zklock.New(connect(t, addr, timeout), pathOf(name))
+	return zklock.New(connect(t, addr, timeout), zktest.Path(name))
 }
 
-func eachWaiterWatchesOneNode(t *testing.T, s *server, name string) {
-	h := check.Lock(t.Context(), t, mutex(t, s.addr, name, time.Minute))
+func eachWaiterWatchesOneNode(t *testing.T, s *zktest.Server, name string) {
+	h := check.Lock(t.Context(), t, mutex(t, s.Address(), name, time.Minute))
 	var waiters []<-chan check.Attempt
 	for i := range 4 {
-		waiters = append(waiters, check.Start(t.Context(), mutex(t, s.addr, name, time.Minute)))
-		s.awaitContenders(t, name, i+2)
+		waiters = append(waiters, check.Start(t.Context(), mutex(t, s.Address(), name, time.Minute)))
+		s.AwaitContenders(t, name, i+2)
 	}
 	check.Await(t, "nodes that one session watches", 4, func() (n int, _ error) {
-		for entry := range strings.SplitSeq(s.ask("wchp"), "/locks/") {
+		for entry := range strings.SplitSeq(s.Ask("wchp"), "/locks/") {
 			if strings.HasPrefix(entry, name+"/") && strings.Count(entry, "\t0x") == 1 {
 				n++
 			}
@@ -118,14 +122,14 @@ func eachWaiterWatchesOneNode(t *testing.T, s *server, name string) {
 func loseReplies(t *testing.T, l linked, name string, contenders int, start func()) {
 	l.link.Delay(time.Second)
 	start()
-	l.awaitContenders(t, name, contenders)
+	l.AwaitContenders(t, name, contenders)
 	l.link.Cut()
 	l.link.Delay(0)
 }
 
-func lostReplyToCreate(t *testing.T, s *server, name string) {
-	l := s.linked(t)
-	m, holder := mutex(t, l.front, name, time.Minute), mutex(t, s.addr, name, time.Minute)
+func lostReplyToCreate(t *testing.T, s *zktest.Server, name string) {
+	l := linkTo(t, s)
+	m, holder := mutex(t, l.front, name, time.Minute), mutex(t, s.Address(), name, time.Minute)
 	h := check.Lock(t.Context(), t, holder)
 
 	ctx, cancel := context.WithCancel(t.Context())
@@ -134,19 +138,19 @@ func lostReplyToCreate(t *testing.T, s *server, name string) {
 	cancel()
 	check.Is(t, check.Receive(t, attempt).Err, context.Canceled)
 	l.link.Heal()
-	s.awaitContenders(t, name, 1)
+	s.AwaitContenders(t, name, 1)
 
 	loseReplies(t, l, name, 2, func() { attempt = check.Start(t.Context(), m) })
 	l.link.Heal()
 	check.Unlock(t, h)
 	h = check.Granted(t, attempt)
-	s.awaitContenders(t, name, 1)
+	s.AwaitContenders(t, name, 1)
 	check.Unlock(t, h)
 	check.NothingLeft(t, s, name)
 }
 
-func lostReplyToDelete(t *testing.T, s *server, name string) {
-	l := s.linked(t)
+func lostReplyToDelete(t *testing.T, s *zktest.Server, name string) {
+	l := linkTo(t, s)
 	h := check.Lock(t.Context(), t, mutex(t, l.front, name, time.Minute))
 	var unlocked <-chan error
 	loseReplies(t, l, name, 0, func() { unlocked = check.Go(func() error { return h.Unlock(t.Context()) }) })
@@ -155,14 +159,14 @@ func lostReplyToDelete(t *testing.T, s *server, name string) {
 	check.NothingLeft(t, s, name)
 }
 
-func waiterOutlivesItsSession(t *testing.T, s *server, name string) {
-	l := s.linked(t)
+func waiterOutlivesItsSession(t *testing.T, s *zktest.Server, name string) {
+	l := linkTo(t, s)
 	m := mutex(t, l.front, name, 3*time.Second)
-	h := check.Lock(t.Context(), t, mutex(t, s.addr, name, time.Minute))
+	h := check.Lock(t.Context(), t, mutex(t, s.Address(), name, time.Minute))
 	attempt := check.Start(t.Context(), m)
-	s.awaitContenders(t, name, 2)
+	s.AwaitContenders(t, name, 2)
 	l.link.Cut()
-	s.awaitContenders(t, name, 1)
+	s.AwaitContenders(t, name, 1)
 	check.IsNot(t, check.Receive(t, attempt).Err, redlatch.ErrBusy)
 
 	l.link.Heal()
@@ -178,18 +182,18 @@ func waiterOutlivesItsSession(t *testing.T, s *server, name string) {
 	check.NothingLeft(t, s, name)
 }
 
-func lostHoldIsRemoved(t *testing.T, s *server, name string) {
-	l := s.linked(t)
+func lostHoldIsRemoved(t *testing.T, s *zktest.Server, name string) {
+	l := linkTo(t, s)
 	h := check.Lock(t.Context(), t, mutex(t, l.front, name, 9*time.Second))
 	l.link.Stall()
 	check.ReceiveWithin(t, h.Context().Done(), redistest.Patience)
 	l.link.Heal()
-	check.Lock(t.Context(), t, mutex(t, s.addr, name, time.Minute)) // with no Unlock of the lost one
+	check.Lock(t.Context(), t, mutex(t, s.Address(), name, time.Minute)) // with no Unlock of the lost one
 }
 
-func otherNodesAreLeftAlone(t *testing.T, s *server, name string) {
-	session := connect(t, s.addr, time.Minute)
-	s.admin(t, func(conn *zk.Conn) {
+func otherNodesAreLeftAlone(t *testing.T, s *zktest.Server, name string) {
+	session := connect(t, s.Address(), time.Minute)
+	s.Admin(t, func(conn *zk.Conn) {
 		check.NoError(t, errorOf(conn.Create("/"+name, []byte("settings"), 0, zk.WorldACL(zk.PermAll))))
 		inner := check.Lock(t.Context(), t, zklock.New(session, "/"+name+"/a/lock-1"))
 		check.Free(t, zklock.New(session, "/"+name+"/a"))
@@ -202,8 +206,8 @@ func otherNodesAreLeftAlone(t *testing.T, s *server, name string) {
 	})
 }
 
-func badInput(t *testing.T, s *server, _ string) {
-	session := connect(t, s.addr, time.Minute)
+func badInput(t *testing.T, s *zktest.Server, _ string) {
+	session := connect(t, s.Address(), time.Minute)
 	for _, path := range []string{"job", "/", "/a//b", "/a/", "/a/../b", "/a\x00", "/🔒"} {
 		for _, err := range check.EveryCall(t.Context(), t, zklock.New(session, path)) {
 			check.Mentions(t, err, "want a path")
@@ -211,16 +215,16 @@ func badInput(t *testing.T, s *server, _ string) {
 	}
 	check.Mentions(t, errorOf(zklock.New(nil, "/job").Lock(t.Context())), "nil")
 	check.Mentions(t, errorOf(zklock.Connect(nil)), "empty")
-	check.Mentions(t, errorOf(zklock.Connect([]string{s.addr}, zklock.WithSessionTimeout(30))), "session timeout")
+	check.Mentions(t, errorOf(zklock.Connect([]string{s.Address()}, zklock.WithSessionTimeout(30))), "session timeout")
 }
 
 func TestCutOffHolderHearsFirstThoughTheServerCutItsTimeout(t *testing.T) {
 	t.Parallel()
-	s := newServer(t, "maxSessionTimeout=3000")
-	l := s.linked(t)
+	s := zktest.New(t, "maxSessionTimeout=3000")
+	l := linkTo(t, s)
 	m := mutex(t, l.front, "job", time.Minute)
 	h := check.Lock(t.Context(), t, m)
-	rival := check.Start(t.Context(), mutex(t, s.addr, "job", time.Minute))
+	rival := check.Start(t.Context(), mutex(t, s.Address(), "job", time.Minute))
 	l.link.BlackHole()
 	next := check.Granted(t, rival)
 	check.Ended(t, h, redlatch.ErrLost)
@@ -232,12 +236,12 @@ func TestCutOffHolderHearsFirstThoughTheServerCutItsTimeout(t *testing.T) {
 
 func TestHoldAndWaitOutliveARestartOfTheServer(t *testing.T) {
 	t.Parallel()
-	s := newServer(t)
-	h := check.Lock(t.Context(), t, mutex(t, s.addr, "job", time.Minute))
-	waiter := check.Start(t.Context(), mutex(t, s.addr, "job", time.Minute))
-	s.awaitContenders(t, "job", 2)
+	s := zktest.New(t)
+	h := check.Lock(t.Context(), t, mutex(t, s.Address(), "job", time.Minute))
+	waiter := check.Start(t.Context(), mutex(t, s.Address(), "job", time.Minute))
+	s.AwaitContenders(t, "job", 2)
 	s.Kill()
-	s.start(t)
+	s.Start(t)
 	check.LiveFor(t, h, 2*time.Second)
 	check.Quiet(t, waiter)
 	check.Unlock(t, h)
@@ -247,4 +251,15 @@ func TestHoldAndWaitOutliveARestartOfTheServer(t *testing.T) {
 	}
 	check.Unlock(t, next)
 	check.NothingLeft(t, s, "job")
+}
+
+func frozenServer(t *testing.T, s *zktest.Server, name string) {
+	l := linkTo(t, s)
+	l.link.Stall()
+	for range 3 { // it picks one at random
+		session, err := zklock.Connect([]string{l.front, s.Address()}, silent)
+		check.NoError(t, err)
+		check.Free(t, zklock.New(session, zktest.Path(name)))
+		check.NoError(t, session.Close())
+	}
 }

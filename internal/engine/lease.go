@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/redlatch/redlatch/internal/line"
@@ -14,11 +15,12 @@ import (
 // and so do those that it is passed to in a turn. It is live until it is released
 // or lost, and in Client.leases for just that long.
 type lease struct {
-	lock  *Lock
-	token uint64
-	owner string
-	turn  line.Turn[*lease]
-	watch watchdog.Lease
+	lock     *Lock
+	token    uint64
+	owner    string
+	turn     line.Turn[*lease]
+	watch    watchdog.Lease
+	renewing atomic.Int32 // renewals that may still run
 
 	// Guarded by Client.mu.
 	holds    []*Hold

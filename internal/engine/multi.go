@@ -56,18 +56,20 @@ func (m *Multi) acquire(ctx context.Context, try bool) (*Hold, error) {
 	}
 }
 
+// strictTries is how many names a TryLock takes one by one, so that of two which
+// overlap, one wins. Side by side, each could take a name from the other.
+const strictTries = 16
+
 // gather returns the holds that it got, also with an error.
 func (m *Multi) gather(ctx context.Context, try bool, began time.Time) (members []*Hold, err error) {
 	for len(members) < len(m.Locks) {
 		// Trying for a run of names at once costs one round trip, and pays when they
 		// are many. A run is as long as what is held, so little is ever thrown away.
 		rest := m.Locks[len(members):]
-		if run := m.freshRun(ctx, rest[:min(len(rest), 4*len(members))]); len(run) > 1 {
-			got, err := tryAll(ctx, run)
-			if members = append(members, got...); err == nil {
+		if run := m.freshRun(ctx, rest[:min(len(rest), 4*len(members))]); len(run) > 1 && (!try || len(members) >= strictTries) {
+			got := tryAll(ctx, run)
+			if members = append(members, got...); len(got) == len(run) {
 				continue
-			} else if try || !errors.Is(err, ErrBusy) {
-				return members, err
 			}
 		}
 
@@ -98,25 +100,28 @@ func (m *Multi) freshRun(ctx context.Context, locks []*Lock) []*Lock {
 	return locks
 }
 
-// tryAll returns the holds before the first lock that failed, and that one's error.
-func tryAll(ctx context.Context, locks []*Lock) ([]*Hold, error) {
-	holds, errs := make([]*Hold, len(locks)), make([]error, len(locks))
+// tryAll returns the holds before the first lock that failed. Asking for that one
+// again finds out why.
+func tryAll(ctx context.Context, locks []*Lock) []*Hold {
+	holds := make([]*Hold, len(locks))
 	var wg sync.WaitGroup
 	for i, l := range locks {
-		wg.Go(func() { holds[i], errs[i] = l.TryLock(ctx) })
+		wg.Go(func() { holds[i], _ = l.TryLock(ctx) })
 	}
 	wg.Wait()
 	failed := slices.Index(holds, nil)
 	if failed < 0 {
-		return holds, nil
+		return holds
 	}
 	giveUp(ctx, slices.DeleteFunc(holds[failed:], func(h *Hold) bool { return h == nil }))
-	return holds[:failed], errs[failed]
+	return holds[:failed]
 }
 
-// giveUp releases the holds of a failed attempt. If ctx has ended, that goes on
-// in the background.
+// giveUp releases the holds of a failed attempt. If ctx has ended or the server is
+// slow, that goes on in the background.
 func giveUp(ctx context.Context, holds []*Hold) {
+	ctx, cancel := context.WithTimeout(ctx, GiveBackGrace)
+	defer cancel()
 	for _, r := range releaseAll(holds) {
 		if r.giving != nil {
 			select {
@@ -147,6 +152,9 @@ func (h *Hold) fixLease(ctx context.Context, term time.Duration) error {
 	c.mu.Lock()
 	h.renews, ls.renewers, ls.passable = false, 0, false
 	c.mu.Unlock()
+	if !poll(ctx, func() bool { return ls.renewing.Load() == 0 }) { // or it could undo what follows
+		return ContextError(ctx)
+	}
 
 	command := ls.command(Take) // an owner's Take starts its lease again
 	command.Lease = term

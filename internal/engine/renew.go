@@ -13,6 +13,9 @@ func (ls *lease) Renew() {
 	c := ls.lock.Client
 	c.mu.Lock()
 	wanted := ls.renewers > 0 && ls.lost == nil
+	if wanted {
+		ls.renewing.Add(1)
+	}
 	c.mu.Unlock()
 	if wanted {
 		command := ls.command(Renew)
@@ -28,6 +31,9 @@ func (r *renewal) Done(answer Answer) {
 	ls := (*lease)(r)
 	c := ls.lock.Client
 	term := ls.lock.term()
+	if answer.Err == nil {
+		defer r.Settled(answer)
+	}
 
 	c.mu.Lock()
 	ls.trouble = answer.Err
@@ -49,7 +55,7 @@ func (r *renewal) Done(answer Answer) {
 	}
 }
 
-func (*renewal) Settled(Answer) {}
+func (r *renewal) Settled(Answer) { r.renewing.Add(-1) }
 
 // isGone reports whether an answer about a hold says that the server lacks it.
 func isGone(answer Answer) bool { return answer.Gone || errors.Is(answer.Err, ErrWrongKind) }

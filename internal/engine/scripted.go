@@ -43,8 +43,9 @@ func (r *relay) answer(result batch.Result) Answer {
 func (r *relay) Done(result batch.Result) {
 	answer := r.answer(result)
 	if errors.Is(answer.Err, batch.ErrUnconfirmed) && !answer.Granted {
-		r.excused, answer.Err = true, nil // a refusal needs no confirming
+		answer.Err = nil // a refusal needs no confirming
 	}
+	r.excused = result.Err != nil && answer.Err == nil // a receiver that has had no error may be reused
 	r.to.Done(answer)
 }
 

@@ -8,7 +8,7 @@
 // Plain "go test" runs one short round on one server. These variables ask for more:
 //
 //	REDLATCH_TORTURE_ROUNDS  at least so many 6 s rounds on each of a single server,
-//	                         Sentinel, a Cluster and Redlock, with skewed wall clocks
+//	                         Sentinel, a Cluster, Redlock and ZooKeeper, with skewed clocks
 //	REDLATCH_TORTURE_CALLS   and then more, until each has had so many calls
 //	REDLATCH_TORTURE_SEED    the first round's seed; odd ones are gentle
 //

@@ -23,6 +23,7 @@ import (
 	"github.com/redlatch/redlatch/internal/faultproxy"
 	"github.com/redlatch/redlatch/internal/redistest"
 	"github.com/redlatch/redlatch/redlock"
+	"github.com/redlatch/redlatch/zklock"
 )
 
 const ordersEnv = "REDLATCH_TORTURE_ORDERS"
@@ -34,6 +35,7 @@ type orders struct {
 	Seed            uint64
 	Prefix, History string
 	Backends        []*redistest.Backend // several for Redlock
+	ZooKeeper       string               // in place of them
 	Harsh           bool
 }
 
@@ -43,6 +45,7 @@ type process struct {
 	link      *faultproxy.Proxy
 	client    *redlatch.Client
 	quorum    *redlock.Quorum
+	session   *zklock.Session
 	cache     *cache.Cache[int32, int64]
 	finishing atomic.Bool
 }
@@ -56,7 +59,7 @@ func exitOn(err error) {
 
 func runClient(encoded string) {
 	logging.Disable()
-	p := &process{link: faultproxy.New()}
+	p := new(process)
 	exitOn(json.Unmarshal([]byte(encoded), &p.orders))
 	var err error
 	p.history, err = os.OpenFile(p.History, os.O_APPEND|os.O_WRONLY, 0)
@@ -67,7 +70,7 @@ func runClient(encoded string) {
 	const goroutines = 128
 	for i := range goroutines {
 		w := &worker{process: p, Rand: rand.New(rand.NewPCG(p.Seed, uint64(p.ID)<<16+uint64(i))), family: families[i%len(families)]}
-		w.slow = i < len(families) && (w.family <= leased || w.family == redlocks)
+		w.slow = i < len(families) && (w.family <= leased || w.family >= redlocks)
 		w.crowds = i < 4*max(len(families), 2)
 		workers.Go(w.work)
 	}
@@ -82,6 +85,15 @@ func runClient(encoded string) {
 }
 
 func (p *process) connect() (_ []family, shutdown func(context.Context) error) {
+	if p.ZooKeeper != "" {
+		p.link = faultproxy.NewRaw()
+		front, err := p.link.Front(p.ZooKeeper)
+		exitOn(err)
+		p.session, err = zklock.Connect([]string{front}, zklock.WithSessionTimeout(lease*3/2), zklock.Option(check.Silent))
+		exitOn(err)
+		return []family{zklocks}, p.session.Shutdown
+	}
+	p.link = faultproxy.New()
 	opts := []redlatch.Option{redlatch.WithPrefix(p.Prefix), redlatch.WithWatchdogTimeout(lease), check.Silent}
 	var nodes []redis.UniversalClient
 	for _, b := range p.Backends {

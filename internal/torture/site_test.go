@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/redlatch/redlatch/internal/redistest"
+	"github.com/redlatch/redlatch/internal/zktest"
 )
 
 // A fault lasts until it returns, and leaves the servers well.
@@ -19,15 +20,16 @@ type fault struct {
 
 // A site is servers, and what can happen to them.
 type site struct {
-	backends []*redistest.Backend
-	gentle   []fault
-	failover []fault // are for harsh rounds
+	backends  []*redistest.Backend
+	zookeeper *zktest.Server // in place of them
+	gentle    []fault
+	failover  []fault // are for harsh rounds
 }
 
 var sites = []struct {
 	name  string
 	start func(*testing.T) site
-}{{"single", single}, {"sentinel", sentinel}, {"cluster", cluster}, {"redlock", five}}
+}{{"single", single}, {"sentinel", sentinel}, {"cluster", cluster}, {"redlock", five}, {"zookeeper", zookeeper}}
 
 func pausing(pick func(*testing.T, *rand.Rand) *redistest.Server) fault {
 	return fault{"pause a server", func(t *testing.T, random *rand.Rand, length time.Duration) {
@@ -117,4 +119,19 @@ func five(t *testing.T) (s site) {
 		some("restart two servers empty", 2, kill, (*redistest.Server).RestartEmpty),
 	}
 	return s
+}
+
+func zookeeper(t *testing.T) site {
+	server := zktest.New(t)
+	return site{zookeeper: server, gentle: []fault{
+		{"pause the server", func(t *testing.T, _ *rand.Rand, length time.Duration) {
+			server.Pause(t)
+			time.Sleep(length)
+			server.Resume(t)
+		}},
+		{"restart the server", func(t *testing.T, _ *rand.Rand, _ time.Duration) {
+			server.Kill()
+			server.Start(t)
+		}},
+	}}
 }

@@ -55,6 +55,9 @@ func TestTorture(t *testing.T) {
 			for ; (done < max(rounds, 1) || made < calls) && !t.Failed(); done++ {
 				r := &round{T: t, site: site, program: program, Rand: rand.New(rand.NewPCG(seed+done, 0))}
 				r.orders = orders{Seed: seed + done, Prefix: fmt.Sprintf("round%d:", seed+done), Backends: site.backends, Harsh: (seed+done)%2 == 0}
+				if site.zookeeper != nil {
+					r.ZooKeeper = site.zookeeper.Address()
+				}
 				made += r.run()
 			}
 			t.Logf("%d calls in %d rounds, from seed %d", made, done, seed)
@@ -219,6 +222,11 @@ func (r *round) judge(events []event, referee *redlatch.Client) {
 // nothingIsLeft passes over what is meant to stay: counts, successes and entries.
 func (r *round) nothingIsLeft() {
 	redistest.Within(r, 8*time.Second, func() error {
+		if server := r.site.zookeeper; server != nil {
+			if _, ephemerals, _ := strings.Cut(server.Ask("dump"), "ephemeral nodes"); ephemerals == "" || strings.Contains(ephemerals, r.Prefix) {
+				return fmt.Errorf("these nodes are left: %.500s", ephemerals)
+			}
+		}
 		for _, b := range r.Backends {
 			left := slices.DeleteFunc(append(b.Keys(r, r.Prefix), b.Channels(r, r.Prefix)...), func(key string) bool {
 				name := strings.TrimPrefix(key, r.Prefix)

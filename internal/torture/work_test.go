@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/redlatch/redlatch"
+	"github.com/redlatch/redlatch/internal/zktest"
 	"github.com/redlatch/redlatch/latch"
 	"github.com/redlatch/redlatch/once"
 	"github.com/redlatch/redlatch/ratelimit"
@@ -17,6 +18,7 @@ import (
 	"github.com/redlatch/redlatch/rlock"
 	"github.com/redlatch/redlatch/rwlock"
 	"github.com/redlatch/redlatch/semaphore"
+	"github.com/redlatch/redlatch/zklock"
 )
 
 const (
@@ -42,10 +44,11 @@ const (
 	limiters
 	caches
 	redlocks
+	zklocks
 )
 
 func (f family) String() string {
-	return [...]string{"lock", "rwlock", "leased", "semaphore", "latch", "once", "limiter", "cache", "redlock"}[f]
+	return [...]string{"lock", "rwlock", "leased", "semaphore", "latch", "once", "limiter", "cache", "redlock", "zklock"}[f]
 }
 
 func (f family) name(i int32) string { return fmt.Sprint(f, ":", i) }
@@ -62,7 +65,7 @@ type worker struct {
 
 var steps = map[family]func(*worker, context.Context) error{
 	locks: (*worker).lock, rwlocks: (*worker).readOrWrite, leased: (*worker).lease, semaphores: (*worker).park, latches: (*worker).countDown,
-	jobs: (*worker).runOnce, limiters: (*worker).limit, caches: (*worker).readThrough, redlocks: (*worker).redlock,
+	jobs: (*worker).runOnce, limiters: (*worker).limit, caches: (*worker).readThrough, redlocks: (*worker).redlock, zklocks: (*worker).zklock,
 }
 
 func (w *worker) pick() {
@@ -158,6 +161,10 @@ func (w *worker) lock(ctx context.Context) error {
 
 func (w *worker) redlock(ctx context.Context) error {
 	return w.exclusively(ctx, redlock.New(w.quorum, w.key()))
+}
+
+func (w *worker) zklock(ctx context.Context) error {
+	return w.exclusively(ctx, zklock.New(w.session, zktest.Path(w.Prefix+"/"+w.key())))
 }
 
 func (w *worker) readOrWrite(ctx context.Context) error {
