@@ -2,6 +2,7 @@ package latch
 
 import (
 	"context"
+	"errors"
 	"sync/atomic"
 	"time"
 
@@ -16,6 +17,16 @@ func (l *Latch) Wait(ctx context.Context) error {
 	if l.named.Err != nil {
 		return l.named.Fail("wait for", l.named.Err)
 	}
+	err := l.waitForRound(ctx)
+	for errors.Is(err, errForgotten) {
+		err = l.waitForRound(ctx)
+	}
+	return l.named.Fail("wait for", err)
+}
+
+var errForgotten = errors.New("a restart or a failover has lost the round")
+
+func (l *Latch) waitForRound(ctx context.Context) error {
 	// Each waiter learns its round for itself. Then those of one round share a watch.
 	var round scripts.Round
 	look := l.newWatch("")
@@ -25,7 +36,7 @@ func (l *Latch) Wait(ctx context.Context) error {
 		key := line.Key{Kind: "latch", Name: round.ID}
 		err = l.named.Await(ctx, engine.Wait{Source: l.newWatch(round.ID), Manner: engine.AllAtOnce, Line: key})
 	}
-	return l.named.Fail("wait for", err)
+	return err
 }
 
 // watch follows one round.
@@ -78,6 +89,8 @@ func (w *watch) read(a *engine.Answer) {
 		a.Err = ErrDeleted
 	case round.Ended == scripts.RoundExpired:
 		a.Err = ErrExpired
+	case round.Ended == scripts.RoundForgotten:
+		a.Err = errForgotten
 	case round.Left >= 0:
 		a.Retry = round.Left + time.Millisecond
 	}

@@ -121,6 +121,9 @@ local function take_in_turn(lock, queue, owner, want, stem, lease, waited, stay)
   return granted()
 end
 
+-- The last read that met no queue. One that follows it at once need not look again.
+local read_at, read_lock, read_lease = -1, nil, nil
+
 function ops.take(lock, queue, owner, stem, want, lease, waited, stay, writer)
   if writer then
     if not rule.holds(lock, writer, 'w') then
@@ -130,14 +133,19 @@ function ops.take(lock, queue, owner, stem, want, lease, waited, stay, writer)
     return granted()
   end
 
-  local mode
-  if call('exists', lock, queue) > 0 then
+  local mode, again = nil, position == read_at + 1 and lock == read_lock and want == 'r'
+  if again then
+    mode = 'read'
+  elseif call('exists', lock, queue) > 0 then
     if want ~= 'r' or call('exists', queue) == 1 or rule.survey(lock, stem) ~= 'read' then
       return take_in_turn(lock, queue, owner, want, stem, lease, waited, stay)
     end
     mode = 'read'
   end
-  rule.grant(lock, owner, want, stem, lease, stamp(PROCESS), mode)
+  rule.grant(lock, owner, want, stem, lease, stamp(PROCESS), mode, again and lease == read_lease)
+  if want == 'r' then
+    read_at, read_lock, read_lease = position, lock, lease
+  end
   return granted()
 end
 

@@ -54,10 +54,11 @@ func (l *Latch) Watch(round string) Op {
 
 // The ways in which a round ends.
 const (
-	RoundZero    = "zero"
-	RoundDeleted = "deleted"
-	RoundExpired = "expired"
-	RoundUnset   = "unset" // by Java, which leaves no record of how
+	RoundZero      = "zero"
+	RoundDeleted   = "deleted"
+	RoundExpired   = "expired"
+	RoundUnset     = "unset"     // by Java, which leaves no record of how
+	RoundForgotten = "forgotten" // the server has lost the round, but has a count
 )
 
 // Round is the state of one setting of a latch's count.

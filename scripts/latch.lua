@@ -15,7 +15,8 @@
 -- count()                the count
 -- delete(channel)        '1' if it existed, or '0'
 -- watch([round])         "round ms-left" while it counts; then 'zero', 'deleted',
---                        'expired', or 'unset' if another program removed the count
+--                        'expired', 'unset' if another program removed the count,
+--                        or 'forgotten' if there is a count but no trace of the round
 
 local ENDED_MS = 300000
 local IDLE_ROUND_MS = '2592000000' -- 30 days, for a latch that has no expiry
@@ -119,8 +120,8 @@ end
 function ops.watch(latch, side, ended, awaited)
   local count, round = current(latch, side, ended)
   if awaited and not (round and round.id == awaited) then
-    -- With no word of its end the server has lost the latch, short of zero.
-    return call('get', ended .. awaited) or 'deleted'
+    -- With no word of its end the server has lost the round, and perhaps the latch.
+    return call('get', ended .. awaited) or count and 'forgotten' or 'deleted'
   elseif not count or count == 0 then
     return 'zero'
   end

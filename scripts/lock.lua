@@ -51,7 +51,7 @@ function rule.extend(lock, owner, _, _, lease)
 end
 
 function rule.count(lock, owner, _, _, delta)
-  call('hincrby', lock, owner, delta)
+  add_to_count(lock, owner, delta)
 end
 
 -- Returns whether the owner held the lock, and what to announce.

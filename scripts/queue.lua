@@ -28,6 +28,15 @@ local function is_owner(field, count)
   return string.find(field, ':', 1, true) and string.find(count, '^%d+$')
 end
 
+-- A failover may have lost a re-entry whose release still comes.
+local function add_to_count(lock, field, delta)
+  local count = call('hincrby', lock, field, delta)
+  if count < 0 then
+    call('hset', lock, field, '0')
+  end
+  return count
+end
+
 local function leave(queue, entry)
   return call('zrem', queue, entry, '~' .. entry) > 0
 end

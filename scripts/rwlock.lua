@@ -78,7 +78,7 @@ local function sweep(lock, stem, mode)
   if whole and longest < 0 then
     call('del', lock)
     return nil
-  elseif whole and mode == 'read' then
+  elseif whole and (mode == 'read' or not foreign) then
     call('pexpire', lock, text(longest + 1))
   end
   swept[lock] = foreign
@@ -119,12 +119,12 @@ function rule.holds(lock, owner, want)
   return call('hexists', lock, field_of(owner, want)) == 1
 end
 
-function rule.grant(lock, owner, want, stem, lease, by, mode)
+function rule.grant(lock, owner, want, stem, lease, by, mode, outlived)
   local field = field_of(owner, want)
   call('hset', lock, 'mode', mode or (want == 'w' and 'write' or 'read'), field, '1')
   if want == 'w' or not mode then
     call('pexpire', lock, lease)
-  else
+  elseif not outlived then
     extend(lock, lease)
   end
   call('set', stamp_key(stem, field), by, 'px', lease)
@@ -151,7 +151,7 @@ function rule.extend(lock, owner, want, stem, lease)
 end
 
 function rule.count(lock, owner, want, stem, delta)
-  local count = call('hincrby', lock, field_of(owner, want), delta)
+  local count = add_to_count(lock, field_of(owner, want), delta)
   local changed = delta == '1' and count or count + 1
   if want ~= 'r' or changed < 2 or changed > HOLD_KEYS then
     return
@@ -183,10 +183,20 @@ local function let_java_write(lock, queue, channel)
   end
 end
 
+-- Beside a Go reader the writer is Go's too, so if it has no stamp its lease is over.
+local function drop_lapsed_writer(lock, stem)
+  for field in pairs((sample(lock, SAMPLE))) do
+    if is_writer(field) and call('exists', stamp_key(stem, field)) == 0 then
+      call('hdel', lock, field)
+      call('hset', lock, 'mode', 'read')
+    end
+  end
+end
+
 -- Returns whether the owner held the lock, and what to announce.
 function rule.drop(lock, queue, owner, want, stem, channel)
   local field = field_of(owner, want)
-  local count = call('hget', lock, field)
+  local count, mode = unpack(call('hmget', lock, field, 'mode'))
   rule.forget(owner, want, stem, count or 1)
   if not count then
     return false
@@ -203,7 +213,14 @@ function rule.drop(lock, queue, owner, want, stem, channel)
     return true, message
   end
 
-  local mode, foreign = rule.survey(lock, stem)
+  if mode == 'write' then
+    drop_lapsed_writer(lock, stem)
+  end
+  local foreign = swept[lock]
+  if foreign == nil or mode ~= 'read' then
+    swept[lock] = nil
+    mode, foreign = rule.survey(lock, stem)
+  end
   if mode == 'read' and not foreign then
     let_java_write(lock, queue, channel)
   end

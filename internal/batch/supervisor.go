@@ -105,7 +105,7 @@ func (b *Batcher) giveUpOnHopeless(q *queue, justFailed bool) {
 	refusing := justFailed && (q.failures >= briefFailures || unknown && isDialError(q.trouble))
 	judge := func(requests []*Request, since time.Time, cause error) {
 		for _, r := range requests {
-			brief := unknown || r.Traits&(Brief|Hasty) != 0
+			brief := unknown && r.Traits&Insistent == 0 || r.Traits&(Brief|Hasty) != 0
 			limit := b.Lease
 			switch {
 			case r.Traits&Hasty != 0:

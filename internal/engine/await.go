@@ -110,6 +110,10 @@ var (
 	errNoAnswer = both(context.DeadlineExceeded, batch.ErrUnreachable)
 )
 
+func withMaxWait(ctx context.Context, d time.Duration) (context.Context, context.CancelFunc) {
+	return context.WithTimeoutCause(ctx, min(d, MaxLease)+maxWaitGrace, errNoAnswer)
+}
+
 func (c *Client) newSeeker(w Wait) *seeker {
 	c.active.Add(1)
 	s, _ := c.seekers.Get().(*seeker)
@@ -147,7 +151,7 @@ func (s *seeker) run(ctx context.Context) error {
 
 	if s.Bounded {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeoutCause(ctx, min(s.MaxWait, MaxLease)+maxWaitGrace, errNoAnswer)
+		ctx, cancel = withMaxWait(ctx, s.MaxWait)
 		defer cancel()
 		s.expired = time.After(s.MaxWait)
 	}

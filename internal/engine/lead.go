@@ -159,6 +159,7 @@ type question struct {
 
 	answer   Answer
 	answered atomic.Bool
+	awaited  atomic.Bool // by Shutdown, as it was cancelled and may need undoing
 }
 
 func (q *question) Done(answer Answer) {
@@ -171,6 +172,23 @@ func (q *question) Done(answer Answer) {
 func (q *question) Settled(answer Answer) {
 	if q.queued || answer.MayHaveRun {
 		q.source.Withdraw(q.attempt, answer)
+	}
+	q.stopAwaiting()
+}
+
+func (q *question) cancel(pending Pending) bool {
+	q.c.active.Add(1)
+	q.awaited.Store(true)
+	cancelled := pending.Cancel()
+	if !cancelled {
+		q.stopAwaiting()
+	}
+	return cancelled
+}
+
+func (q *question) stopAwaiting() {
+	if q.awaited.Swap(false) {
+		q.c.active.Add(-1)
 	}
 }
 
@@ -187,7 +205,7 @@ func (q *question) wait(ctx context.Context, pending Pending) error {
 		case <-closing:
 		}
 	}
-	if !q.answered.Load() && pending.Cancel() {
+	if !q.answered.Load() && q.cancel(pending) {
 		if ctx.Err() != nil {
 			return ContextError(ctx)
 		}

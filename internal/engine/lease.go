@@ -32,6 +32,7 @@ type lease struct {
 	passed   bool
 	passable bool
 	lent     bool // its token has been used for a downgrade
+	lapsing  bool // it has been without renewers, so its next renewal may not be scheduled
 	released bool
 	lost     error
 	trouble  error // of the last renewal
@@ -72,7 +73,7 @@ func (ls *lease) start(ctx context.Context, sent time.Time, term time.Duration) 
 	}
 
 	c.mu.Lock()
-	ls.refs = 1
+	ls.refs, ls.lapsing = 1, l.Fixed
 	c.leases.Put(ls.key(), ls)
 	c.dog.Watch(&ls.watch, ls, sent.Add(usable(term)), renewAt)
 	c.tendInbox()
@@ -128,6 +129,7 @@ func (ls *lease) unref(renews, counted bool) *giving {
 	}
 	if ls.refs--; renews {
 		ls.renewers--
+		ls.lapsing = ls.lapsing || ls.renewers == 0
 	}
 
 	command, to := ls.command(Release), Receiver(ignored{})
@@ -179,17 +181,21 @@ func (ls *lease) forget() {
 	}
 }
 
-// lendToken returns the token for a read hold under this write lease, or 0 for a
-// new one. Only the first shares it, as a second could cross with its release.
-func (ls *lease) lendToken() uint64 {
-	c := ls.lock.Client
+// lendToken returns the token for a read hold under this write hold, or 0 for a
+// new one. Only the first shares it, as a second could cross with its release. It
+// reports false if the hold is released, and its lease may be another's by now.
+func (h *Hold) lendToken() (token uint64, held bool) {
+	ls, c := h.lease, h.lease.lock.Client
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if h.released {
+		return 0, false
+	}
 	if ls.passable = false; ls.lent {
-		return 0
+		return 0, true
 	}
 	ls.lent = true
-	return ls.token
+	return ls.token, true
 }
 
 // lose ends the contexts of a live lease's holds, and reports whether it was live.

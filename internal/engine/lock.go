@@ -109,7 +109,11 @@ func (l *Lock) take(ctx context.Context, write *Hold, try bool) (*Hold, error) {
 	}
 	switch {
 	case write != nil:
-		w.Manner, w.writer, w.token = Separately, write.lease.owner, write.lease.lendToken()
+		token, held := write.lendToken()
+		if !held {
+			return nil, errAgain
+		}
+		w.Manner, w.writer, w.token = Separately, write.lease.owner, token
 	case l.Fair:
 		w.Manner = Separately
 	case l.Access != Exclusive:
@@ -119,8 +123,8 @@ func (l *Lock) take(ctx context.Context, write *Hold, try bool) (*Hold, error) {
 	s := c.newSeeker(w)
 	defer s.finish()
 	if err := s.run(ctx); err != nil {
-		if write != nil && errors.Is(err, errGone) {
-			write.lease.lose(errGone)
+		if write != nil && s.answer.Gone && !write.lease.lose(errGone) {
+			return nil, errAgain // its release got there first
 		}
 		return nil, err
 	}

@@ -150,7 +150,7 @@ func (h *Hold) fixLease(ctx context.Context, term time.Duration) error {
 	ls := h.lease
 	c := ls.lock.Client
 	c.mu.Lock()
-	h.renews, ls.renewers, ls.passable = false, 0, false
+	h.renews, ls.renewers, ls.passable, ls.lapsing = false, 0, false, true
 	c.mu.Unlock()
 	if !poll(ctx, func() bool { return ls.renewing.Load() == 0 }) { // or it could undo what follows
 		return ContextError(ctx)

@@ -61,7 +61,7 @@ func (l *Lock) reenter(ctx context.Context, outer *Hold, try bool) (*Hold, error
 	}
 	command := ls.command(Count)
 	command.Delta, command.Brief = 1, try
-	if l.Fixed || ls.renewers == 0 {
+	if l.Fixed || ls.lapsing {
 		command.Lease = l.leaseTime()
 	}
 	if ls.refs++; !l.Fixed {
@@ -71,7 +71,13 @@ func (l *Lock) reenter(ctx context.Context, outer *Hold, try bool) (*Hold, error
 	c.mu.Unlock()
 
 	q := &question{c: c, source: (*entry)(ls), signal: make(chan struct{}, 1)}
-	err := q.wait(ctx, ls.lock.Store.Send(command, q))
+	waitCtx := ctx
+	if l.Bounded && !try {
+		var cancel context.CancelFunc
+		waitCtx, cancel = withMaxWait(ctx, l.MaxWait)
+		defer cancel()
+	}
+	err := q.wait(waitCtx, ls.lock.Store.Send(command, q))
 	if q.answered.Load() && isGone(q.answer) {
 		ls.lose(errGone)
 		err = errGone
