@@ -46,6 +46,7 @@ func NewQuorum(nodes []redis.UniversalClient, opts ...redlatch.Option) (*Quorum,
 	if err != nil {
 		return nil, fmt.Errorf("redlock: %w", err)
 	}
+	config.Quorum = true
 	q := &Quorum{client: engine.NewClient(config), majority: len(nodes)/2 + 1, voters: make([]voter, len(nodes))}
 	for i, node := range nodes {
 		server, err := q.client.AddServer(node)

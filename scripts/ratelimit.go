@@ -7,7 +7,7 @@ import (
 	"github.com/redlatch/redlatch/internal/keys"
 )
 
-var rateLimitScript = compose("ratelimit", "queue", "permits", "window", "ratelimit")
+var rateLimitScript = composeAfter([]string{"queue", "permits", "window", "ratelimit"}, "ratelimit")
 
 // MaxRate is the most permits that a rate limiter's window can hold.
 const MaxRate int64 = 1e15

@@ -58,6 +58,28 @@ function ops.take(key, queue, want, limit, per, owner, waited, stay)
   return owner and '+ ' .. text(free - n - ahead) or '+'
 end
 
+-- Like requests for one limiter that nobody waits for are granted as one.
+function shortcuts.take(first, last, at, own, shared)
+  local key, n, per = KEYS[2 * first - 3], tonumber(ARGV[at - 2]), tonumber(ARGV[at])
+  if own > 0 or shared ~= 3 or first == last or KEYS[2 * first - 1] ~= key or call('exists', KEYS[2 * first - 2]) == 1 then
+    return false
+  end
+  local log, upto = log_of(key, per), first - 1
+  local most = math.min(last, upto + math.floor(free_in(log, tonumber(ARGV[at - 1]), per) / n))
+  while upto < most and KEYS[2 * upto - 1] == key do
+    upto = upto + 1
+  end
+  if upto >= first then
+    logs[key] = nil -- in case the write fails
+    record(key, log, n * (upto - first + 1), per)
+    logs[key] = log
+  end
+  for i = first, upto do
+    lines[i] = '+'
+  end
+  return upto == last
+end
+
 -- After a failover, a grant that no replica confirmed may be missing along with
 -- its record. Erasing it then would erase another caller's.
 function ops.refund(key, side, n, per, at, sequence)

@@ -29,6 +29,9 @@ type Config struct {
 	Lease    time.Duration // how long a silent server is waited for
 	Acks     int           // replicas that must confirm, or AutoAcks
 	Logger   *slog.Logger
+	// OneOfMany is set if each request goes to other servers too. Larger batches then
+	// matter more than a second lane.
+	OneOfMany bool
 }
 
 // AutoAcks asks for one confirmation where the primary has replicas.

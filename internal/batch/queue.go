@@ -77,7 +77,7 @@ func (q *queue) due() bool {
 			flying++
 		}
 	}
-	return len(q.waiting) >= goodLoad || len(q.waiting) > 0 && flying < eagerLanes
+	return len(q.waiting) >= goodLoad || len(q.waiting) > 0 && (flying == 0 || flying < eagerLanes && !q.b.OneOfMany)
 }
 
 // serve is a lane. It ends on Close, or when another goroutine has taken the

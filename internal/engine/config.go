@@ -24,6 +24,7 @@ type Config struct {
 	Prefix  string
 	Logger  *slog.Logger
 	Observe func(Event) // may be nil
+	Quorum  bool        // each command goes to all its servers
 	Err     error       // from a bad option
 }
 

@@ -40,7 +40,7 @@ func (c *Client) AddServer(rdb redis.UniversalClient) (*Server, error) {
 		id += "." + strconv.Itoa(n) // two of them may turn out to be one server
 	}
 	s.batcher = batch.New(rdb, batch.Config{
-		ClientID: id, Process: process(), Lease: c.config.Lease, Acks: c.config.Acks, Logger: c.config.Logger,
+		ClientID: id, Process: process(), Lease: c.config.Lease, Acks: c.config.Acks, Logger: c.config.Logger, OneOfMany: c.config.Quorum,
 	})
 	c.servers = append(c.servers, s)
 	return s, nil
