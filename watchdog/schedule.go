@@ -10,12 +10,12 @@ func (s schedule) Less(i, j int) bool { return s[i].due() < s[j].due() }
 
 func (s schedule) Swap(i, j int) {
 	s[i], s[j] = s[j], s[i]
-	s[i].index, s[j].index = i, j
+	s[i].index, s[j].index = int32(i), int32(j)
 }
 
 func (s *schedule) Push(x any) {
 	l := x.(*Lease)
-	l.index = len(*s)
+	l.index = int32(len(*s))
 	*s = append(*s, l)
 }
 

@@ -26,7 +26,7 @@ type Keeper interface {
 type Lease struct {
 	keeper            Keeper
 	renewAt, deadline time.Duration // since the watchdog's epoch
-	index             int           // in the schedule
+	index             int32         // in the schedule
 	watched           bool
 }
 
@@ -79,7 +79,7 @@ func (w *Watchdog) update(l *Lease, deadline, renewAt time.Duration) bool {
 		return false
 	}
 	l.deadline, l.renewAt = max(l.deadline, deadline), renewAt
-	heap.Fix(&w.schedule, l.index)
+	heap.Fix(&w.schedule, int(l.index))
 	w.arm()
 	return true
 }
@@ -99,7 +99,7 @@ func (w *Watchdog) Forget(l *Lease) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if l.watched {
-		heap.Remove(&w.schedule, l.index)
+		heap.Remove(&w.schedule, int(l.index))
 	}
 }
 

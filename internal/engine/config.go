@@ -48,10 +48,9 @@ func Configure[O ~func(*Config)](opts []O) (Config, error) {
 
 // LockConfig is what a lock's options set.
 type LockConfig struct {
-	Fixed   bool // the lease is Lease, and is not renewed
-	Lease   time.Duration
-	Bounded bool // a wait ends after MaxWait
-	MaxWait time.Duration
+	Lease, MaxWait time.Duration
+	Fixed          bool // the lease is Lease, and is not renewed
+	Bounded        bool // a wait ends after MaxWait
 }
 
 // ConfigureLock applies options, and records in n what is wrong with them.

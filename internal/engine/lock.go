@@ -10,7 +10,7 @@ import (
 )
 
 // Access is what a hold of a lock allows beside it.
-type Access int
+type Access uint8
 
 // The kinds of access.
 const (
@@ -26,11 +26,13 @@ type Lock struct {
 	LockConfig
 	Store  Store
 	Kind   string // locks of one kind and name re-enter each other
-	Access Access
-	Weight int64 // with Permits, how many
-	Fair   bool  // each waiter has its own place in the store's queue
+	Weight int64  // with Permits, how many
 	// Term is the lease that the watchdog renews, if it is not to be the client's.
 	Term time.Duration
+
+	Access Access
+	// Fair is set if each waiter has its own place in the store's queue.
+	Fair bool
 	// HandsOver is set if the store's releases grant the lock to the next waiter.
 	HandsOver bool
 	// Lingers is set if a lease does not lapse in the store, and so needs releasing when it is lost.

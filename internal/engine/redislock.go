@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"time"
 
 	"github.com/redlatch/redlatch/scripts"
 )
@@ -10,15 +11,27 @@ import (
 // and must not be copied after Init.
 type RedisLock struct {
 	Lock
-	Ops   scripts.Lock
-	store ScriptedStore
+	Ops scripts.Lock
 }
 
 // Init sets the lock up.
 func (l *RedisLock) Init(lock Lock, ops scripts.Lock) {
 	l.Lock, l.Ops = lock, ops
-	l.store = ScriptedStore{Spot{lock.Server(), lock.Key, ops.Channel}, &l.Ops}
-	l.Store, l.HandsOver = &l.store, true
+	l.Store, l.HandsOver = (*redisStore)(l), true
+}
+
+// redisStore is a RedisLock as its own Store, which keeps each hold smaller.
+type redisStore RedisLock
+
+func (s *redisStore) scripted() ScriptedStore {
+	return ScriptedStore{Spot{s.Server(), s.Key, s.Ops.Channel}, &s.Ops}
+}
+
+func (s *redisStore) Send(c Command, to Receiver) Pending { return new(s.scripted()).Send(c, to) }
+func (s *redisStore) Trouble() error                      { return new(s.scripted()).Trouble() }
+
+func (s *redisStore) Listen(since time.Time, wake func()) func() {
+	return new(s.scripted()).Listen(since, wake)
 }
 
 // Inspect returns the state of a lock.

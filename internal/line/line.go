@@ -56,6 +56,8 @@ type Table[T comparable] struct {
 	mu    sync.Mutex
 	lines slim.Map[Key, *line[T]]
 
+	recent [256]*line[T] // whose turns began last
+	turns  uint8
 	spare  *line[T]
 	spares int
 }
@@ -244,5 +246,6 @@ func (t *Table[T]) advance(l *line[T]) {
 		if t.spares < maxSpares { // a Turn that outlives its line finds another holding it, or none
 			l.nextSpare, t.spare, t.spares = t.spare, l, t.spares+1
 		}
+		l.key = Key{}
 	}
 }

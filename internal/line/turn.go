@@ -21,8 +21,23 @@ func (t *Table[T]) Hold(lead *Waiter[T], value T, granted time.Time) Turn[T] {
 		l.stopTimer()
 		l.holding, l.turnFrom, l.passes, l.busy = value, granted, 0, true
 		t.advance(l)
+		t.retireOldTurn(l)
 	}
 	return Turn[T]{l}
+}
+
+// retireOldTurn ends a turn of long ago that nobody waits on, so that a lasting
+// hold does not keep a line.
+func (t *Table[T]) retireOldTurn(newest *line[T]) {
+	var none T
+	old := t.recent[t.turns]
+	t.recent[t.turns] = newest
+	t.turns++
+	if old != nil && old != newest && old.holding != none && old.first == nil {
+		old.holding = none
+		old.stopTimer()
+		t.advance(old)
+	}
 }
 
 // Pass gives value to the first waiter, and reports false if there is none who
