@@ -37,7 +37,7 @@ func (p *poll) start() {
 func (p *poll) take() {
 	q := p.store.quorum
 	proposal := q.propose(p.began)
-	vote := request{op: p.store.ops.Vote(p.Attempt.Attempt, proposal, p.Lease), traits: p.Traits()}
+	vote := request{op: p.store.ops.Vote(p.Attempt.Attempt, proposal, p.Lease), traits: p.Traits(), lease: p.Lease}
 	p.ask(vote, func(r *round, o outcome) {
 		switch {
 		case o == failed:
@@ -51,7 +51,7 @@ func (p *poll) take() {
 		default:
 			// The next majority shares a server with this one, which must know the fence.
 			p.claim.fence = max(r.least, q.propose(time.Now()))
-			p.ask(p.keeping(p.store.ops.Keep), p.confirmFence)
+			p.ask(p.keeping(), p.confirmFence)
 		}
 	})
 }
@@ -79,16 +79,19 @@ func (p *poll) yield(lost *round) {
 	}
 }
 
-func (p *poll) keeping(op func(string, int64, int64, time.Duration) scripts.Op) request {
-	return request{op: op(p.Owner, max(p.claim.count, 1), p.claim.fence, p.Lease), traits: p.Traits() &^ batch.Grows}
+func (p *poll) keeping() request {
+	op := p.store.ops.Keep(p.Owner, max(p.claim.count, 1), p.claim.fence, p.Lease)
+	return request{op: op, traits: p.Traits() &^ batch.Grows, lease: p.Lease}
 }
 
 // keep renews, and puts the hold on the servers that lack it, so that it outlives
 // the loss of a voter and a rolling restart. That is safe while the lease lasts: its
 // voters refuse every rival, and one that has forgotten it rests.
 func (p *poll) keep() {
-	adopt := p.keeping(p.store.ops.Adopt)
-	p.ask(p.keeping(p.store.ops.Keep), func(r *round, o outcome) {
+	keep := p.keeping()
+	adopt := keep
+	adopt.adopts = new(p.store.ops.Adopt(p.Owner, max(p.claim.count, 1), p.claim.fence, p.Lease))
+	p.ask(keep, func(r *round, o outcome) {
 		switch {
 		case o == refused, r.yes == 0 && r.lacking().size() == len(p.claim.seats):
 			p.answer(scripts.Verdict{Gone: true})
@@ -116,8 +119,8 @@ func (p *poll) keep() {
 // spread sends adopt to the servers that lack the hold, and to those that say so later.
 func (p *poll) spread(r *round, adopt request) {
 	r.onLacking = func(server int) {
-		if !p.claim.released {
-			p.claim.seats[server].send(adopt)
+		if seat := &p.claim.seats[server]; !p.claim.released && !seat.deleted {
+			seat.send(adopt)
 		}
 	}
 	for i := range p.claim.seats {

@@ -378,3 +378,19 @@ func TestLockIsFreeWhenTheFixedLeaseOfAWinnerThatWaitedEnds(t *testing.T) {
 	s.awaitKey(t, "job", 0)
 	check.Free(t, s.client(t).mutex())
 }
+
+func TestHoldThatIsDeletedFromOneServerAtATimeIsLost(t *testing.T) {
+	t.Parallel()
+	const lease = 1500 * time.Millisecond
+	s := embeddedSet(t)
+	s.establish(t)
+	h := check.Lock(t.Context(), t, s.client(t, redlatch.WithWatchdogTimeout(lease)).mutex())
+	s.awaitKey(t, "job", 5)
+	for _, b := range s.backends[:2] {
+		check.RedisStore{Backend: b}.Erase(t, "job")
+		check.LiveFor(t, h, lease/2) // through a renewal
+	}
+	check.RedisStore{Backend: s.backends[2]}.Erase(t, "job")
+	check.Ends(h.Context(), t, redlatch.ErrLost)
+	check.Is(t, h.Unlock(t.Context()), redlatch.ErrLost)
+}

@@ -6,9 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/redlatch/redlatch/internal/batch"
 	"github.com/redlatch/redlatch/internal/engine"
-	"github.com/redlatch/redlatch/scripts"
 )
 
 // store is the engine.Store of one acquisition. It turns each command into a poll
@@ -93,80 +91,4 @@ func (s *store) claimOf(token uint64) *claim {
 	}
 	s.claims = append(slices.DeleteFunc(s.claims, func(c *claim) bool { return c.released }), c)
 	return c
-}
-
-// seat sends one owner's requests to one server, each only when the last can no
-// longer run. So an undo overtakes neither the vote before it nor the one after.
-type seat struct {
-	store   *store
-	index   int
-	current request
-	pending engine.Pending // nil while nothing is under way
-	next    []request
-	touched bool // the server may have something of the owner's
-}
-
-// request is one server's part of a round.
-type request struct {
-	op     scripts.Op
-	traits batch.Traits
-	round  *round // nil if nobody waits for the answer
-	undoes bool   // it is needless on a server that was never touched
-}
-
-func (r request) wanted() bool { return r.round != nil && !r.round.over }
-
-// send drops what nobody waits for any more, so that nothing piles up for a server
-// that is silent.
-func (s *seat) send(r request) {
-	if s.pending == nil {
-		s.begin(r)
-		return
-	}
-	s.next = append(slices.DeleteFunc(s.next, func(r request) bool { return !r.wanted() }), r)
-	if !s.current.wanted() {
-		s.pending.Cancel()
-	}
-}
-
-func (s *seat) begin(r request) {
-	if r.undoes && !s.touched {
-		r.round.skip(s.index)
-		s.proceed()
-		return
-	}
-	s.current = r
-	s.pending = s.store.quorum.servers[s.index].Send(r.op, r.traits, nil, s)
-}
-
-func (s *seat) proceed() {
-	if s.current, s.pending = (request{}), nil; len(s.next) > 0 {
-		r := s.next[0]
-		s.next = s.next[1:]
-		s.begin(r)
-	}
-}
-
-// Done implements engine.Receiver.
-func (s *seat) Done(a engine.Answer) {
-	s.store.serially(func() {
-		r := s.current
-		if a.Err == nil {
-			s.touched = true
-			s.proceed()
-		}
-		if r.round != nil {
-			r.round.count(s.index, &a)
-		}
-	})
-}
-
-// Settled implements engine.Receiver.
-func (s *seat) Settled(a engine.Answer) {
-	s.store.serially(func() {
-		if s.touched = s.touched || a.MayHaveRun; a.Reply == scripts.VoteBlank {
-			s.store.quorum.enrol(func() {})
-		}
-		s.proceed()
-	})
 }
