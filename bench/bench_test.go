@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/redlatch/redlatch/internal/redistest"
+	"github.com/redlatch/redlatch/internal/zktest"
 )
 
 func configure(t *testing.T, args ...string) *config {
@@ -92,7 +93,8 @@ func TestLatencyIsAdded(t *testing.T) {
 
 func TestEveryWorkloadIsReportedAndCharted(t *testing.T) {
 	file := filepath.Join(t.TempDir(), "chart.svg")
-	out := report(t, "-duration=50ms", "-rounds=1", "-clients=2", "-goroutines=2", "-commandstats", "-chart", file)
+	out := report(t, "-duration=50ms", "-rounds=1", "-clients=2", "-goroutines=2", "-commandstats", "-chart", file,
+		"-zookeeper", zktest.New(t).Address())
 	svg, err := os.ReadFile(file)
 	if err != nil {
 		t.Fatal(err)

@@ -38,7 +38,11 @@ func quorums(silent int) []entrant {
 		}), nil
 	}}}
 
-	for _, via := range []transport{pooled, autoPipeline} {
+	transports := []transport{pooled}
+	if silent == 0 { // AutoPipeline ignores redsync's timeouts, and would stall for a minute
+		transports = append(transports, autoPipeline)
+	}
+	for _, via := range transports {
 		all = append(all, entrant{"redsync, fail-fast" + via.name, func(r *round) (client, error) {
 			nodes, silence, err := r.fiveNodes(silent)
 			var pools []redsyncredis.Pool
