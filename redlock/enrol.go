@@ -13,6 +13,8 @@ import (
 const (
 	// enrolGrace is how long an enrolment waits for the rest once a majority has answered.
 	enrolGrace = 200 * time.Millisecond
+	// doubtGrace replaces it when those who have not answered may know of a longer lease.
+	doubtGrace = 2 * time.Second
 	// voterMemory is well short of the day after which an idle server drops its mark.
 	voterMemory = 12 * time.Hour
 )
@@ -47,30 +49,40 @@ func (q *Quorum) enrolUntilIdle() {
 // admitBlanks has a majority remember each server before it lets that one vote, so
 // that a restart can never go unnoticed. If it fails, the servers stay blank.
 func (q *Quorum) admitBlanks(voters []voter) {
-	marks := map[int]scripts.Mark{}
-	var ids []string
-	fence := q.propose(time.Now())
-	for i, reply := range q.askAll(func(int) (scripts.Op, bool) { return scripts.Look(rand.Text()[:12]), true }) {
-		marks[i] = scripts.ParseMark(reply)
-		ids, fence = append(ids, marks[i].ID), max(fence, marks[i].Fence)
+	marks, ids, fence := q.look(enrolGrace)
+	established := slices.ContainsFunc(voters, voter.remembered)
+	if _, someoneIsMissing := q.judge(marks, ids); len(marks) < len(q.servers) && (someoneIsMissing || established) {
+		marks, ids, fence = q.look(doubtGrace)
 	}
 	note := func(i int) (scripts.Op, bool) { return scripts.Note(ids), marks[i].ID != "" }
-	if len(marks) < q.majority || len(q.askAll(note)) < q.majority {
+	if len(marks) < q.majority || len(q.askAll(enrolGrace, note)) < q.majority {
 		return
 	}
 
 	rest, someoneIsMissing := q.judge(marks, ids)
-	q.askAll(func(i int) (scripts.Op, bool) {
-		mark, knew := marks[i], voters[i].id != "" && time.Since(voters[i].at) < voterMemory
+	q.askAll(enrolGrace, func(i int) (scripts.Op, bool) {
+		mark := marks[i]
 		if mark.ID == "" || mark.Admitted {
 			return scripts.Op{}, false
 		}
-		if !someoneIsMissing && !knew {
+		if !someoneIsMissing && !voters[i].remembered() {
 			return scripts.Admit(mark.ID, 0, fence), true
 		}
 		q.client.Config().Logger.Warn("redlock: a server seems to have restarted, and has no vote for a while", "server", i+1, "for", rest)
 		return scripts.Admit(mark.ID, rest, fence), true
 	})
+}
+
+func (v voter) remembered() bool { return v.id != "" && time.Since(v.at) < voterMemory }
+
+// look returns the marks of the servers that answer, their ids, and the highest fence.
+func (q *Quorum) look(grace time.Duration) (marks map[int]scripts.Mark, ids []string, fence int64) {
+	marks, fence = map[int]scripts.Mark{}, q.propose(time.Now())
+	for i, reply := range q.askAll(grace, func(int) (scripts.Op, bool) { return scripts.Look(rand.Text()[:12]), true }) {
+		marks[i] = scripts.ParseMark(reply)
+		ids, fence = append(ids, marks[i].ID), max(fence, marks[i].Fence)
+	}
+	return marks, ids, fence
 }
 
 // judge returns how long a server that has restarted must rest, and whether the set
@@ -93,8 +105,8 @@ func (q *Quorum) judge(marks map[int]scripts.Mark, ids []string) (rest time.Dura
 }
 
 // askAll sends each server its operation, if it has one, and returns the replies
-// that come in time.
-func (q *Quorum) askAll(opFor func(server int) (scripts.Op, bool)) map[int]string {
+// that come within grace of a majority's.
+func (q *Quorum) askAll(grace time.Duration, opFor func(server int) (scripts.Op, bool)) map[int]string {
 	type reply struct {
 		server int
 		batch.Result
@@ -110,7 +122,7 @@ func (q *Quorum) askAll(opFor func(server int) (scripts.Op, bool)) map[int]strin
 	}
 
 	replies := map[int]string{}
-	var grace <-chan time.Time
+	var over <-chan time.Time
 	for range asked {
 		select {
 		case r := <-arrivals:
@@ -118,11 +130,11 @@ func (q *Quorum) askAll(opFor func(server int) (scripts.Op, bool)) map[int]strin
 				replies[r.server] = r.Reply
 				_ = q.observe(r.Now, r.server, "") // fails only for an id
 			}
-		case <-grace:
+		case <-over:
 			return replies
 		}
-		if grace == nil && len(replies) >= q.majority {
-			grace = time.After(enrolGrace)
+		if over == nil && len(replies) >= q.majority {
+			over = time.After(grace)
 		}
 	}
 	return replies

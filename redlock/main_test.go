@@ -117,6 +117,20 @@ func (s set) awaitKey(t *testing.T, key string, servers int) {
 	})
 }
 
+// admit uses a client until it has come upon a blank server, and returns from when
+// that one may vote.
+func (s set) admit(t *testing.T, c client, server int) time.Time {
+	t.Helper()
+	rdb := s.backends[server].Client(t)
+	var micros int64
+	redistest.Within(t, redistest.Patience, func() (err error) {
+		check.Unlock(t, check.Lock(t.Context(), t, redlock.New(c.Quorum, "other")))
+		micros, err = rdb.HGet(t.Context(), "redlatch:quorum", "votes").Int64()
+		return err
+	})
+	return time.UnixMicro(micros)
+}
+
 // establish has all five admitted.
 func (s set) establish(t *testing.T, opts ...redlatch.Option) {
 	t.Helper()

@@ -1,6 +1,7 @@
 package redlock
 
 import (
+	"math/rand/v2"
 	"sync/atomic"
 	"time"
 
@@ -8,6 +9,9 @@ import (
 	"github.com/redlatch/redlatch/internal/engine"
 	"github.com/redlatch/redlatch/scripts"
 )
+
+// splitPause is the longest that a TryLock stands back after a split vote.
+const splitPause = 40 * time.Millisecond
 
 // poll carries out one command, in one round or two.
 type poll struct {
@@ -42,6 +46,9 @@ func (p *poll) take() {
 		switch {
 		case o == failed:
 			p.fail(r.failure())
+		case o != won && r.contested: // these may all be votes that are being taken back
+			p.yield(r)
+			p.answer(scripts.Verdict{Paused: true, Retry: rand.N(splitPause)})
 		case o != won:
 			p.yield(r)
 			p.answer(scripts.Verdict{Retry: r.retry})
@@ -51,7 +58,7 @@ func (p *poll) take() {
 		default:
 			// The next majority shares a server with this one, which must know the fence.
 			p.claim.fence = max(r.least, q.propose(time.Now()))
-			p.ask(p.keeping(), p.confirmFence)
+			p.ask(p.adopting(), p.confirmFence)
 		}
 	})
 }
@@ -62,7 +69,7 @@ func (p *poll) confirmFence(r *round, o outcome) {
 		p.answer(scripts.Verdict{Granted: true, Fence: p.claim.fence})
 	case failed:
 		p.fail(r.failure())
-	default: // a voter has gone since
+	default: // a voter has gone since, and a rival has the others
 		p.yield(new(round))
 		p.answer(scripts.Verdict{Retry: time.Millisecond})
 	}
@@ -84,14 +91,19 @@ func (p *poll) keeping() request {
 	return request{op: op, traits: p.Traits() &^ batch.Grows, lease: p.Lease}
 }
 
-// keep renews, and puts the hold on the servers that lack it, so that it outlives
-// the loss of a voter and a rolling restart. That is safe while the lease lasts: its
-// voters refuse every rival, and one that has forgotten it rests.
+// adopting is keeping that also puts the hold on servers that lack it. That is safe
+// while the lease lasts: its voters refuse every rival, and one that has forgotten it rests.
+func (p *poll) adopting() request {
+	r := p.keeping()
+	r.adopts = new(p.store.ops.Adopt(p.Owner, max(p.claim.count, 1), p.claim.fence, p.Lease))
+	return r
+}
+
+// keep renews and spreads the hold, so that it outlives the loss of a voter and a
+// rolling restart.
 func (p *poll) keep() {
-	keep := p.keeping()
-	adopt := keep
-	adopt.adopts = new(p.store.ops.Adopt(p.Owner, max(p.claim.count, 1), p.claim.fence, p.Lease))
-	p.ask(keep, func(r *round, o outcome) {
+	adopt := p.adopting()
+	p.ask(p.keeping(), func(r *round, o outcome) {
 		switch {
 		case o == refused, r.yes == 0 && r.lacking().size() == len(p.claim.seats):
 			p.answer(scripts.Verdict{Gone: true})

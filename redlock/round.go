@@ -43,6 +43,10 @@ type round struct {
 	least int64         // fence that all who said yes allow, if they refused the proposal
 	retry time.Duration // the soonest that any advised
 	err   error
+
+	holder    string // that a refusal has named
+	contested bool   // another has named another
+
 	timer *time.Timer
 	over  bool
 }
@@ -94,6 +98,10 @@ func (r *round) count(server int, a *engine.Answer) {
 	default:
 		if r.no.add(server); a.Retry > 0 && (r.retry == 0 || a.Retry < r.retry) {
 			r.retry = a.Retry
+		}
+		if holder := scripts.ParseHolder(a.Reply); holder != "" {
+			r.contested = r.contested || r.holder != "" && r.holder != holder
+			r.holder = holder
 		}
 	}
 	if r.onLacking != nil && r.lacking().has(server) {

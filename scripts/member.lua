@@ -5,7 +5,8 @@
 -- look(id)              "id admitted ms-to-the-horizon longest fence others…"; a blank
 --                       server takes the id
 -- note(ids…)            '+'
--- admit(id, ms, fence)  '+'; the server with that id votes after so long
+-- admit(id, ms, fence)  '+'; the server with that id votes after so long; of callers
+--                       that race, the one that knows of the longest lease prevails
 
 local REMEMBERED = 64 -- once more ids than members are known, more would say nothing new
 
@@ -34,9 +35,10 @@ function ops.note(_, _, ...)
 end
 
 function ops.admit(_, _, id, ms, used)
-  if member(0).id == id and not mark.votes then
+  local votes = ms == '0' and 0 or now + ms * 1000
+  if member(0).id == id and (not mark.votes or now < mark.votes and mark.votes < votes) then
     record_fence(tonumber(used))
-    mark.votes = ms == '0' and 0 or now + ms * 1000
+    mark.votes = votes
     call('hset', MARK, 'votes', text(mark.votes))
     extend(MARK, text(ms + MARK_MS))
   end

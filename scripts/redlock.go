@@ -35,6 +35,12 @@ func ParseVote(reply string) (least int64, id string) {
 	return number(head[1:]), id
 }
 
+// ParseHolder returns the owner that a refusal names, or "".
+func ParseHolder(reply string) string {
+	_, holder, _ := strings.Cut(reply, " @")
+	return holder
+}
+
 // Keep sets a hold's count, records its fence, and gives it at least lease to live.
 func (r *Redlock) Keep(owner string, count, fence int64, lease time.Duration) Op {
 	return r.lock.op("keep", owner, decimal(count), decimal(fence), millis(lease))

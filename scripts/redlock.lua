@@ -6,8 +6,9 @@
 --
 -- vote(owner, proposal, waited, lease, stay)
 --     "+ id" if the proposed fence is above every earlier one here, "+fence id"
---     with one that is, a refusal (queue.lua), 'blank' if the server is not
---     admitted (member.lua), or 'resting' if it may not vote yet
+--     with one that is, a refusal (queue.lua) that ends in ' @holder' if the caller
+--     does not stay, 'blank' if the server is not admitted (member.lua), or
+--     'resting' if it may not vote yet
 -- keep(owner, count, fence, lease[, adopt])
 --     '+', or '?' if the hold is gone, or 'blank' or 'resting' if the server may
 --     have forgotten it; with adopt, a free lock is taken
@@ -29,7 +30,10 @@ function ops.vote(lock, queue, owner, proposal, waited, lease, stay)
     local since = (proposal == '0' and now or proposal) - waited
     join(queue, entry, since, stay)
     local first, arrival = first_waiter(queue)
-    if held then
+    if held and stay == '0' then
+      local fields = call('hkeys', lock)
+      return refusal(0, 0, '') .. ' @' .. (fields[1] == STAMP and fields[2] or fields[1])
+    elseif held then
       return refusal(call('pttl', lock) + 1, 0, '')
     elseif first ~= entry and arrival ~= NEVER then
       return refusal(first and 0 or 1, 0, '')

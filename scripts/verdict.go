@@ -29,7 +29,7 @@ type Verdict struct {
 	Room   int64         // permits that other waiters may try for
 	Retry  time.Duration // when to ask again at the latest; 0 is no advice
 	Listen bool          // the release will be announced on the primitive's channel
-	Paused bool          // nobody is in the way, and the refusal ends after Retry
+	Paused bool          // nobody is known to be in the way, and the refusal may end after Retry
 	Open   bool          // the queue lets through those who fit in Room
 }
 
@@ -43,7 +43,8 @@ func ParseVerdict(reply string, now int64) Verdict {
 		return Verdict{Granted: true, Fence: number(head), Room: number(rest)}
 	case head == "-":
 		retry, rest, _ := strings.Cut(rest, " ")
-		room, flags, _ := strings.Cut(rest, " ")
+		room, rest, _ := strings.Cut(rest, " ")
+		flags, _, _ := strings.Cut(rest, " ")
 		return Verdict{
 			Retry:  time.Duration(min(number(retry), time.Hour.Milliseconds())) * time.Millisecond,
 			Room:   number(room),

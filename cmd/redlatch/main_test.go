@@ -11,6 +11,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/alicebob/miniredis/v2"
+
 	"github.com/redlatch/redlatch"
 	check "github.com/redlatch/redlatch/internal/conformance"
 	"github.com/redlatch/redlatch/internal/redistest"
@@ -195,14 +197,16 @@ func TestLatchAndSemaphoreFromAShell(t *testing.T) {
 
 func TestNoPasswordIsPrintedAndAnUnreachableServerIsNamed(t *testing.T) {
 	t.Parallel()
-	server := redistest.NewEmbedded(t)
-	server.Mini.RequireAuth("se,cret@")
+	server := miniredis.NewMiniRedis()
+	server.RequireAuth("se,cret@") // it reads this without a lock, once it has started
+	check.NoError(t, server.Start())
+	defer server.Close()
 	silent, err := net.Listen("tcp", "127.0.0.1:0")
 	check.NoError(t, err)
 	defer silent.Close()
 	closed := fmt.Sprint("127.0.0.1:", redistest.Port(t))
 
-	s := shellOn(t, server.Backend)
+	s := shellOn(t, &redistest.Backend{Addrs: []string{server.Addr()}})
 	s.expect(0, "--redis", "redis://:se,cret%40@"+server.Addr(), "list")
 	for _, misplaced := range [][]string{{"redis://u:hunter2@db", "list"}, {"run", "--wait", "--redis=redis://db?password=hunter2", "job", "--", "true"}} {
 		if output := s.expect(exitFailed, misplaced...); strings.Contains(output, "hunter2") {

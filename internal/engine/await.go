@@ -189,7 +189,8 @@ func (s *seeker) run(ctx context.Context) error {
 	return withTrouble(err, trouble)
 }
 
-// try makes one attempt, or a few if the lock is only standing back for Java.
+// try makes one attempt, or a few if the lock is only standing back for Java or
+// the vote was split.
 func (s *seeker) try(ctx context.Context) error {
 	for pauses := 0; ; pauses++ {
 		if err := s.ask(ctx, 0); err != nil || s.answer.Granted {
