@@ -26,13 +26,12 @@ function ops.vote(lock, queue, owner, proposal, waited, lease, stay)
   end
 
   if call('exists', lock, queue) > 0 and not rule.holds(lock, owner) then
-    local entry, held = entry_of(owner, 'x'), rule.survey(lock)
+    local entry, held = entry_of(owner, 'x'), only_holder(lock)
     local since = (proposal == '0' and now or proposal) - waited
     join(queue, entry, since, stay)
     local first, arrival = first_waiter(queue)
     if held and stay == '0' then
-      local fields = call('hkeys', lock)
-      return refusal(0, 0, '') .. ' @' .. (fields[1] == STAMP and fields[2] or fields[1])
+      return refusal(0, 0, '') .. ' @' .. held.owner
     elseif held then
       return refusal(call('pttl', lock) + 1, 0, '')
     elseif first ~= entry and arrival ~= NEVER then
