@@ -49,10 +49,11 @@ func (q *Quorum) enrolUntilIdle() {
 // admitBlanks has a majority remember each server before it lets that one vote, so
 // that a restart can never go unnoticed. If it fails, the servers stay blank.
 func (q *Quorum) admitBlanks(voters []voter) {
-	marks, ids, fence := q.look(enrolGrace)
+	marks := map[int]scripts.Mark{}
+	ids, fence := q.look(marks, enrolGrace)
 	established := slices.ContainsFunc(voters, voter.remembered)
 	if _, someoneIsMissing := q.judge(marks, ids); len(marks) < len(q.servers) && (someoneIsMissing || established) {
-		marks, ids, fence = q.look(doubtGrace)
+		ids, fence = q.look(marks, doubtGrace)
 	}
 	note := func(i int) (scripts.Op, bool) { return scripts.Note(ids), marks[i].ID != "" }
 	if len(marks) < q.majority || len(q.askAll(enrolGrace, note)) < q.majority {
@@ -75,14 +76,21 @@ func (q *Quorum) admitBlanks(voters []voter) {
 
 func (v voter) remembered() bool { return v.id != "" && time.Since(v.at) < voterMemory }
 
-// look returns the marks of the servers that answer, their ids, and the highest fence.
-func (q *Quorum) look(grace time.Duration) (marks map[int]scripts.Mark, ids []string, fence int64) {
-	marks, fence = map[int]scripts.Mark{}, q.propose(time.Now())
+// look adds to marks those of the servers that answer, and returns the ids and the
+// highest fence of them all.
+func (q *Quorum) look(marks map[int]scripts.Mark, grace time.Duration) (ids []string, fence int64) {
 	for i, reply := range q.askAll(grace, func(int) (scripts.Op, bool) { return scripts.Look(rand.Text()[:12]), true }) {
-		marks[i] = scripts.ParseMark(reply)
-		ids, fence = append(ids, marks[i].ID), max(fence, marks[i].Fence)
+		mark := scripts.ParseMark(reply)
+		if mark.ID == marks[i].ID { // whoever has admitted it since may have known less
+			mark.Admitted = marks[i].Admitted
+		}
+		marks[i] = mark
 	}
-	return marks, ids, fence
+	fence = q.propose(time.Now())
+	for _, mark := range marks {
+		ids, fence = append(ids, mark.ID), max(fence, mark.Fence)
+	}
+	return ids, fence
 }
 
 // judge returns how long a server that has restarted must rest, and whether the set

@@ -92,7 +92,9 @@ func (s *seat) Done(a engine.Answer) {
 func (s *seat) track(r request, a *engine.Answer) {
 	switch {
 	case a.Granted && r.lease > 0:
-		s.heldUntil = a.Sent.Add(r.lease - r.lease/10) // clocks drift
+		if until := a.Sent.Add(r.lease - r.lease/10); until.After(s.heldUntil) { // clocks drift
+			s.heldUntil = until
+		}
 	case a.Reply == scripts.VoteBlank, a.Reply == scripts.VoteResting:
 		s.heldUntil, s.deleted = time.Time{}, false
 	case a.Gone && time.Now().Before(s.heldUntil):

@@ -35,9 +35,12 @@ function ops.note(_, _, ...)
 end
 
 function ops.admit(_, _, id, ms, used)
+  if member(0).id ~= id then
+    return '+'
+  end
+  record_fence(tonumber(used))
   local votes = ms == '0' and 0 or now + ms * 1000
-  if member(0).id == id and (not mark.votes or now < mark.votes and mark.votes < votes) then
-    record_fence(tonumber(used))
+  if not mark.votes or now < mark.votes and mark.votes < votes then
     mark.votes = votes
     call('hset', MARK, 'votes', text(mark.votes))
     extend(MARK, text(ms + MARK_MS))

@@ -200,7 +200,9 @@ func (s *seeker) try(ctx context.Context) error {
 			return ErrBusy
 		}
 		s.expired = nil
-		if err := s.sleep(ctx, s.answer.Retry); err != nil {
+		if err := s.sleep(ctx, s.answer.Retry); ctx.Err() != nil {
+			return both(ContextError(ctx), ErrBusy)
+		} else if err != nil {
 			return err
 		}
 	}
