@@ -48,7 +48,7 @@ type Batcher struct {
 	stop    context.CancelFunc
 
 	bySlot  atomic.Bool // a script may touch only one slot
-	reached atomic.Bool // some server has answered
+	reached atomic.Bool // some server has run a call, so the slow first exchange is over
 	mapped  atomic.Bool // the Cluster client can name a key's node without I/O
 
 	mu       sync.Mutex

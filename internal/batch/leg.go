@@ -187,7 +187,6 @@ func (l *leg) land() (wait bool) {
 
 func (l *leg) answered(c *call, rep reply, now time.Time, out *landing) {
 	f, b := l.f, l.f.q.b
-	b.reached.Store(true)
 	if !rep.ran {
 		if !c.done { // else this is a stale copy, with a stale time
 			c.unanswered--
@@ -196,6 +195,7 @@ func (l *leg) answered(c *call, rep reply, now time.Time, out *landing) {
 		}
 		return
 	}
+	b.reached.Store(true)
 	if c.script == nil && l.timed && l.time.Err() == nil {
 		rep.now = l.time.Val().UnixMicro()
 	}

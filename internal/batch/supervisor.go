@@ -1,7 +1,6 @@
 package batch
 
 import (
-	"errors"
 	"maps"
 	"slices"
 	"time"
@@ -126,13 +125,9 @@ func (b *Batcher) giveUpOnHopeless(q *queue, justFailed bool) {
 	q.waiting = slices.DeleteFunc(q.waiting, func(r *Request) bool { return r.state.Load() != queued })
 	judge(q.waiting, q.answered, q.trouble)
 	for _, f := range q.flights {
-		var heard time.Time
-		if errors.Is(f.lastErr, errOutOfTime) { // that is an answer, and every client's first
-			heard = q.answered
-		}
 		for _, c := range f.calls {
 			if !c.done {
-				judge(c.requests, heard, f.lastErr)
+				judge(c.requests, time.Time{}, f.lastErr)
 			}
 		}
 	}
