@@ -128,8 +128,8 @@ func TestWithThreeGoneTheHolderHearsAndAnAttemptIsNotBusy(t *testing.T) {
 	check.Ended(t, h, redlatch.ErrLost)
 }
 
+// Not parallel: its load would starve the tests whose leases last a second.
 func TestEveryContenderGetsItsTurnsDespiteSplitVotes(t *testing.T) {
-	t.Parallel()
 	for name, gone := range map[string][]int{"five servers": nil, "three servers": {1, 2}} {
 		t.Run(name, func(t *testing.T) {
 			s := realSet(t)

@@ -12,8 +12,8 @@ import (
 	"github.com/redlatch/redlatch/redlock"
 )
 
+// Not parallel: its load would starve the tests whose leases last a second.
 func TestNewSetWorksAtOnceForManyClientsThatStartTogether(t *testing.T) {
-	t.Parallel()
 	s := realSet(t)
 	var starts []func() error
 	for i := range 20 {

@@ -214,7 +214,8 @@ func TestEndedContextReleasesButTakesNothing(t *testing.T) {
 	eachPark(t, func(p park) {
 		ended, cancel := context.WithCancel(p.Context())
 		cancel()
-		check.NoError(p, p.Release(ended, 2))
+		p.release(1) // so that the next one's half second is not spent on connecting and loading the script
+		check.NoError(p, p.Release(ended, 1))
 		for _, err := range []error{p.Acquire(ended, 1), failure(p.TryAcquire(ended, 1)), p.AddPermits(ended, 5)} {
 			check.Is(p, err, context.Canceled)
 		}

@@ -47,9 +47,8 @@ type Batcher struct {
 	ctx     context.Context // ends on Close
 	stop    context.CancelFunc
 
-	bySlot  atomic.Bool // a script may touch only one slot
-	reached atomic.Bool // some server has run a call, so the slow first exchange is over
-	mapped  atomic.Bool // the Cluster client can name a key's node without I/O
+	bySlot atomic.Bool // a script may touch only one slot
+	mapped atomic.Bool // the Cluster client can name a key's node without I/O
 
 	mu       sync.Mutex
 	queues   map[queueKey]*queue
@@ -58,6 +57,7 @@ type Batcher struct {
 	records  records
 	sequence int64
 	ticked   time.Duration // when the supervisor's timer was last armed: a clock that is cheap to read
+	reached  time.Duration // when some server first answered, or 0
 	watching bool          // the supervisor's timer is armed
 	closed   bool
 }

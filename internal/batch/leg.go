@@ -187,6 +187,9 @@ func (l *leg) land() (wait bool) {
 
 func (l *leg) answered(c *call, rep reply, now time.Time, out *landing) {
 	f, b := l.f, l.f.q.b
+	if b.reached == 0 {
+		b.reached = max(now.Sub(b.epoch), 1)
+	}
 	if !rep.ran {
 		if !c.done { // else this is a stale copy, with a stale time
 			c.unanswered--
@@ -195,7 +198,6 @@ func (l *leg) answered(c *call, rep reply, now time.Time, out *landing) {
 		}
 		return
 	}
-	b.reached.Store(true)
 	if c.script == nil && l.timed && l.time.Err() == nil {
 		rep.now = l.time.Val().UnixMicro()
 	}

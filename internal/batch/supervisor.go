@@ -101,7 +101,7 @@ func (b *Batcher) giveUpOnHopeless(q *queue, justFailed bool) {
 	now := time.Now()
 
 	b.mu.Lock()
-	unknown := !b.reached.Load()
+	unknown := b.reached == 0
 	refusing := justFailed && (q.failures >= briefFailures || unknown && isDialError(q.trouble))
 	judge := func(requests []*Request, since time.Time, cause error) {
 		for _, r := range requests {
@@ -112,7 +112,7 @@ func (b *Batcher) giveUpOnHopeless(q *queue, justFailed bool) {
 				limit = 0
 			case brief:
 				limit = briefSilence
-			case r.Traits&Insistent != 0:
+			case r.Traits&Insistent != 0, r.submitted <= b.reached: // a first exchange takes several round trips
 				limit = b.life
 			}
 			// A short lease is no reason to take a busy machine for a dead server.
