@@ -10,6 +10,9 @@ import (
 	"github.com/redlatch/redlatch/rwlock"
 )
 
+// roundedUp allows for a TTL that was copied twice: each copy adds the millisecond that PTTL drops.
+const roundedUp = 2 * time.Millisecond
+
 func TestEndOfAWriteLeaseAdmitsAllReaders(t *testing.T) {
 	eachBackend(t, func(f *fixture) {
 		w := f.write(f.mutex(redlatch.WithLease(time.Second)))
@@ -34,7 +37,7 @@ func TestShortReaderDoesNotCutALongerLease(t *testing.T) {
 		check.Ends(lapsing.Context(), f, redlatch.ErrLost)
 		check.Unlock(f, renewed)
 
-		check.Between(f, "the TTL", f.backend.Client(f).PTTL(f.ctx, f.name).Val(), 30*time.Second, time.Minute)
+		check.Between(f, "the TTL", f.backend.Client(f).PTTL(f.ctx, f.name).Val(), 30*time.Second, time.Minute+roundedUp)
 		check.LiveFor(f, long, pastLease)
 		check.Busy(f.ctx, f, f.mutex())
 		check.Unlock(f, long)

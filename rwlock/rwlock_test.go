@@ -163,7 +163,7 @@ func TestStoredLayoutIsRedissons(t *testing.T) {
 					f.Fatalf("the readers' keys are %q, want %q", got, perHold)
 				}
 				for _, key := range append(perHold, name) {
-					check.Between(f, "the TTL of "+key, rdb.PTTL(f.ctx, key).Val(), 15*time.Second, 30*time.Second)
+					check.Between(f, "the TTL of "+key, rdb.PTTL(f.ctx, key).Val(), 15*time.Second, 30*time.Second+roundedUp)
 				}
 			}
 
