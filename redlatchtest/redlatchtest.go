@@ -10,10 +10,10 @@ package redlatchtest
 import (
 	"testing"
 
-	"github.com/alicebob/miniredis/v2"
 	"github.com/redis/go-redis/v9"
 
 	"github.com/redlatch/redlatch"
+	"github.com/redlatch/redlatch/internal/embedded"
 )
 
 // New returns a client on an empty server of its own.
@@ -25,9 +25,8 @@ func New(t testing.TB, opts ...redlatch.Option) *redlatch.Client {
 // Start is [New] for code that has no test at hand, such as an Example. It panics
 // where New would fail the test. stop closes the client and the server.
 func Start(opts ...redlatch.Option) (client *redlatch.Client, stop func()) {
-	server := miniredis.NewMiniRedis()
-	server.ClockTTL(true)
-	if err := server.Start(); err != nil {
+	server, stopServer, err := embedded.Start()
+	if err != nil {
 		panic(err)
 	}
 	rdb := redis.NewClient(&redis.Options{Addr: server.Addr()})
@@ -37,7 +36,7 @@ func Start(opts ...redlatch.Option) (client *redlatch.Client, stop func()) {
 	}
 	return client, func() {
 		_, _ = client.Close(), rdb.Close()
-		server.Close()
+		stopServer()
 	}
 }
 
@@ -51,8 +50,11 @@ type Server struct {
 // NewServer starts an empty server.
 func NewServer(t testing.TB) *Server {
 	t.Helper()
-	m := miniredis.RunT(t)
-	m.ClockTTL(true)
+	m, stop, err := embedded.Start()
+	if err != nil {
+		t.Fatalf("redlatchtest: %v", err)
+	}
+	t.Cleanup(stop)
 	return &Server{t: t, addr: m.Addr()}
 }
 

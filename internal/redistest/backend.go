@@ -9,6 +9,8 @@ import (
 
 	"github.com/alicebob/miniredis/v2"
 	"github.com/redis/go-redis/v9"
+
+	"github.com/redlatch/redlatch/internal/embedded"
 )
 
 // Kind says what stands behind a [Backend].
@@ -99,8 +101,11 @@ type Embedded struct {
 // NewEmbedded starts an embedded server.
 func NewEmbedded(t testing.TB) *Embedded {
 	t.Helper()
-	m := miniredis.RunT(t)
-	m.ClockTTL(true)
+	m, stop, err := embedded.Start()
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(stop)
 	return &Embedded{&Backend{KindEmbedded, []string{m.Addr()}}, m}
 }
 

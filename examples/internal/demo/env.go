@@ -14,6 +14,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/redlatch/redlatch"
+	"github.com/redlatch/redlatch/internal/embedded"
 )
 
 // An Env is one Redis, the processes that use it, and their timeline.
@@ -59,12 +60,11 @@ func (e *Env) connect(ctx context.Context, url string) error {
 
 // Embedded starts an in-process server whose keys expire. It ends with e.
 func (e *Env) Embedded() (*miniredis.Miniredis, error) {
-	server, err := miniredis.Run()
+	server, stop, err := embedded.Start()
 	if err != nil {
 		return nil, fmt.Errorf("start an embedded Redis: %w", err)
 	}
-	server.ClockTTL(true)
-	e.OnClose(func() error { server.Close(); return nil })
+	e.OnClose(func() error { stop(); return nil })
 	return server, nil
 }
 
