@@ -30,7 +30,7 @@ func Start(opts ...redlatch.Option) (client *redlatch.Client, stop func()) {
 		panic(err)
 	}
 	rdb := redis.NewClient(&redis.Options{Addr: server.Addr()})
-	client, err := redlatch.New(rdb, opts...)
+	client, err = redlatch.New(rdb, opts...)
 	if err != nil {
 		panic(err)
 	}
