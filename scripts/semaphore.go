@@ -37,9 +37,9 @@ func (s *Semaphore) Set(n int64) Op { return s.op("set", decimal(n), s.Channel) 
 // Add adds delta to the free permits.
 func (s *Semaphore) Add(delta int64) Op { return s.op("add", decimal(delta), s.Channel) }
 
-// Refund returns n permits if the server has the record of the call that took them.
-func (s *Semaphore) Refund(n int64, record string, sequence int64) Op {
-	op := s.op("refund", decimal(n), s.Channel, decimal(sequence))
+// Refund returns n permits, once, if the server has the record of the call that took them.
+func (s *Semaphore) Refund(owner string, n int64, record string, sequence int64) Op {
+	op := s.op("refund", owner, decimal(n), s.Channel, decimal(sequence))
 	op.Side = record
 	return op
 }

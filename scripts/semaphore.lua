@@ -6,7 +6,8 @@
 -- withdraw(owner, n)               leaves the queue (permits.lua)
 -- set(n, channel)                  '1', or '0' if it was set already
 -- add(delta, channel)              '+'
--- refund(n, channel, sequence)     '+'; its side key is the record of the grant
+-- refund(owner, n, channel, sequence)
+--                                  '+'; its side key is the record of the grant
 -- available()                      the free permits
 -- delete()                         '1' if it existed, or '0'
 
@@ -37,12 +38,15 @@ function ops.add(semaphore, _, delta, channel)
 end
 
 -- Undoes a grant that no replica confirmed. After a failover the grant may be
--- missing along with its record, and returning its permits would mint them.
-function ops.refund(semaphore, record, n, channel, sequence)
-  if string.match(call('get', record) or '', '^%d+') ~= sequence then
-    return '+'
+-- missing along with its record, and returning its permits would mint them. The
+-- record also notes who has been refunded, so that this may be repeated.
+function ops.refund(semaphore, record, owner, n, channel, sequence)
+  local stored, refunded = call('get', record) or '', '\n' .. owner .. '\n'
+  if string.match(stored, '^%d+') == sequence and not string.find(stored, refunded, 1, true) then
+    ops.add(semaphore, nil, n, channel)
+    call('set', record, stored .. refunded, 'keepttl')
   end
-  return ops.add(semaphore, nil, n, channel)
+  return '+'
 end
 
 function ops.available(semaphore)

@@ -89,13 +89,14 @@ func (s *Semaphore) acquire(ctx context.Context, n int64, try bool) error {
 // undo gives back only what is known to have been granted: a permit too few is
 // safe, and a permit too many is not.
 func (s *Semaphore) undo(owner string, n int64, last engine.Answer) {
-	op := s.ops.Withdraw(owner, n)
-	if last.Granted && last.Record != "" {
-		op = s.ops.Refund(n, last.Record, last.Sequence)
-	} else if last.Granted {
-		op = s.ops.Add(n)
+	switch server := s.named.Server(); {
+	case !last.Granted:
+		server.Background(s.ops.Withdraw(owner, n))
+	case last.Record == "":
+		server.Background(s.ops.Add(n))
+	default: // a failover may keep the grant and lose its refund
+		server.RepeatUntilConfirmed(s.ops.Refund(owner, n, last.Record, last.Sequence))
 	}
-	s.named.Server().Background(op)
 }
 
 // Release gives back n permits, whoever took them. Like [redlatch.Hold.Unlock]
