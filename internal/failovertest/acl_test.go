@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -65,7 +66,8 @@ func refusals(t *testing.T, s *redistest.Server) (objects []string) {
 
 // inspect makes the calls that traffic does not.
 func inspect(ctx context.Context, c client) error {
-	m, rw := rlock.New(c.Client, fresh("forced")), rwlock.New(c.Client, fresh("forced"))
+	fixed := redlatch.WithLease(time.Minute) // the loss of a renewed hold would be logged
+	m, rw := rlock.New(c.Client, fresh("forced"), fixed), rwlock.New(c.Client, fresh("forced"), fixed)
 	return errors.Join(
 		errorOf(m.TryLock(ctx)), errorOf(m.Info(ctx)), errorOf(m.ForceUnlock(ctx)),
 		errorOf(rw.TryRLock(ctx)), errorOf(rw.Info(ctx)), errorOf(rw.ForceUnlock(ctx)))
