@@ -34,9 +34,7 @@ func (t *Table[T]) retireOldTurn(newest *line[T]) {
 	t.recent[t.turns] = newest
 	t.turns++
 	if old != nil && old != newest && old.holding != none && old.first == nil {
-		old.holding = none
-		old.stopTimer()
-		t.advance(old)
+		t.endTurn(old)
 	}
 }
 
@@ -66,11 +64,15 @@ func (t *Table[T]) EndTurn(turn Turn[T], value T) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if l := turn.line; l != nil && l.holding == value {
-		var none T
-		l.holding = none
-		l.stopTimer()
-		t.advance(l)
+		t.endTurn(l)
 	}
+}
+
+func (t *Table[T]) endTurn(l *line[T]) {
+	var none T
+	l.holding = none
+	l.stopTimer()
+	t.advance(l)
 }
 
 // awaitsPass reports whether the first waiter should stay parked for the lock to
