@@ -2,9 +2,9 @@
 // installed.
 //
 // The server is a miniredis inside the test process, on a loopback port. It
-// runs the same scripts as a real one and its keys expire in real time, so
-// leases lapse as they do in production. It has no replicas and no Cluster.
-// Servers and clients are closed when the test ends.
+// runs the same scripts as a real one, and its keys expire in real time but never
+// within a script, so leases lapse as they do in production. It has no replicas
+// and no Cluster. Servers and clients are closed when the test ends.
 package redlatchtest
 
 import (

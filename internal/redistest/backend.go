@@ -7,7 +7,6 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/alicebob/miniredis/v2"
 	"github.com/redis/go-redis/v9"
 
 	"github.com/redlatch/redlatch/internal/embedded"
@@ -95,7 +94,7 @@ func (b *Backend) list(t testing.TB, part string, each func(*redis.ClusterClient
 // Embedded is a miniredis on a loopback port, whose keys expire in real time.
 type Embedded struct {
 	*Backend
-	Mini *miniredis.Miniredis
+	Mini *embedded.Redis
 }
 
 // NewEmbedded starts an embedded server.

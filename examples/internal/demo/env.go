@@ -9,7 +9,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/alicebob/miniredis/v2"
 	"github.com/google/uuid"
 	"github.com/redis/go-redis/v9"
 
@@ -59,7 +58,7 @@ func (e *Env) connect(ctx context.Context, url string) error {
 }
 
 // Embedded starts an in-process server whose keys expire. It ends with e.
-func (e *Env) Embedded() (*miniredis.Miniredis, error) {
+func (e *Env) Embedded() (*embedded.Redis, error) {
 	server, stop, err := embedded.Start()
 	if err != nil {
 		return nil, fmt.Errorf("start an embedded Redis: %w", err)
