@@ -9,6 +9,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/alicebob/miniredis/v2"
+	"github.com/alicebob/miniredis/v2/server"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/redlatch/redlatch"
@@ -264,4 +266,25 @@ func TestFirstGrantIsRefundedIfItsCallerHasGone(t *testing.T) {
 			return ok, err
 		})
 	})
+}
+
+// Users' own tests may run on a plain miniredis, where a key can expire within a script.
+func TestLogThatExpiresDuringAGrantStaysReadable(t *testing.T) {
+	t.Parallel()
+	const per = 200 * time.Millisecond
+	mini := miniredis.RunT(t)
+	mini.ClockTTL(true)
+	l := ratelimit.New(check.NewClient(t, &redistest.Backend{Kind: redistest.KindEmbedded, Addrs: []string{mini.Addr()}}), "api", 3, per)
+	allows(t, l, 1, true)
+
+	time.Sleep(per * 3 / 4)
+	var stall sync.Once
+	mini.Server().SetPreHook(func(_ *server.Peer, command string, _ ...string) bool {
+		if command == "SET" || command == "SETRANGE" {
+			stall.Do(func() { time.Sleep(per / 2) })
+		}
+		return false
+	})
+	allows(t, l, 1, true)
+	allows(t, l, 1, true)
 }

@@ -101,9 +101,7 @@ end
 local function log_of(key, per)
   local log = logs[key]
   if not log then
-    local value = call('get', key)
-    log = remember(key, value or string.format(HEADER .. MARK, per, now + per, now - 1, 0))
-    log.unsaved = not value
+    log = remember(key, call('get', key) or string.format(HEADER .. MARK, per, now + per, now - per, 0))
   end
 
   local keep, renew = log.keep, log.renew
@@ -129,13 +127,12 @@ local function record(key, log, n, per)
     log.total = log.total - WRAP
   end
 
-  local mark = string.format(MARK, time, log.total)
-  if log.unsaved then
-    call('set', key, log.text .. mark, 'px', life_of(log))
-    log.unsaved = false
+  local at, mark = HEADER_SIZE + (log.marks - 1) * MARK_SIZE, string.format(MARK, time, log.total)
+  if time - was > log.keep / 2 then -- it is new, or about to expire, which on miniredis can happen within a script
+    call('set', key, string.sub(log.text, 1, at) .. mark, 'px', life_of(log))
     return
   end
-  call('setrange', key, HEADER_SIZE + (log.marks - 1) * MARK_SIZE, mark)
+  call('setrange', key, at, mark)
   if time > was then
     call('pexpire', key, life_of(log))
   end
