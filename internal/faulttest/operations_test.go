@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"time"
 
 	"github.com/redlatch/redlatch"
 	check "github.com/redlatch/redlatch/internal/conformance"
+	"github.com/redlatch/redlatch/once"
 )
 
 // An effect says what an operation owes a caller who stops waiting for it.
@@ -65,22 +67,27 @@ func (s side) operations() map[string]operation {
 	shutOut := func(w *world) { w.hold(s.against(w.rival)) }
 	lock := func(ctx context.Context, w *world) error { return w.keep(s.of(w.victim).Lock(ctx)) }
 	try := func(ctx context.Context, w *world) error { return w.keep(s.of(w.victim).TryLock(ctx)) }
-	return map[string]operation{
-		"Lock":         {takes, nothing, s.once, unset, lock},
-		"TryLock":      {takes, nothing, s.once, unset, try},
-		"re-entry":     {takes, s.once, s.twice, hold, lock},
-		"inner Unlock": {givesBack, s.twice, s.once, holdTwice, unlockNewest},
-		"Unlock":       {givesBack, s.once, nothing, hold, unlockNewest},
+	all := map[string]operation{
+		"Lock":    {takes, nothing, s.once, unset, lock},
+		"TryLock": {takes, nothing, s.once, unset, try},
+		"Unlock":  {givesBack, s.once, nothing, hold, unlockNewest},
 		"refused TryLock": {takes, s.rivals, s.rivals, shutOut, func(ctx context.Context, w *world) error {
 			if err := try(ctx, w); !errors.Is(err, redlatch.ErrBusy) {
 				return errors.Join(errors.New("not refused"), err)
 			}
 			return nil
 		}},
-		"force": {writes, s.once, nothing, holdAside, func(ctx context.Context, w *world) error {
-			return gives(true)(s.force(ctx, w.victim))
-		}},
 	}
+	if s.twice != "" {
+		all["re-entry"] = operation{takes, s.once, s.twice, hold, lock}
+		all["inner Unlock"] = operation{givesBack, s.twice, s.once, holdTwice, unlockNewest}
+	}
+	if s.force != nil {
+		all["force"] = operation{writes, s.once, nothing, holdAside, func(ctx context.Context, w *world) error {
+			return gives(true)(s.force(ctx, w.victim))
+		}}
+	}
+	return all
 }
 
 func lockOperations() map[string]operation {
@@ -99,7 +106,9 @@ func lockOperations() map[string]operation {
 			w.hold(readLock(w.victim))
 		}, func(ctx context.Context, w *world) error { return w.holds[0].Unlock(ctx) }},
 	}
-	for name, s := range sides {
+	everySide := maps.Clone(sides)
+	maps.Copy(everySide, derivedSides)
+	for name, s := range everySide {
 		for call, op := range s.operations() {
 			all[name+" "+call] = op
 		}
@@ -162,9 +171,64 @@ var counterOperations = map[string]operation{
 	}},
 }
 
+func granted(n int64) func(*world) {
+	return func(w *world) { check.NoError(w, w.rival.limiter.Wait(w.ctx, n)) }
+}
+
+func allow(n int64, want bool) func(context.Context, *world) error {
+	return func(ctx context.Context, w *world) error {
+		ok, _, err := w.victim.limiter.Allow(ctx, n)
+		return gives(want)(ok, err)
+	}
+}
+
+func runOnce(ctx context.Context, w *world, p party) (bool, error) {
+	return once.Do(ctx, p.Client, w.name, time.Hour, w.work)
+}
+
+func rebuild(ctx context.Context, w *world, p party) error {
+	return p.filter.Rebuild(ctx, func(yield func(string, error) bool) {
+		if err := w.work(ctx); err != nil {
+			yield("", err)
+		}
+	})
+}
+
+func emptyFilter(w *world) { check.NoError(w, rebuild(w.ctx, w, w.rival)) }
+
+var otherOperations = map[string]operation{
+	"once Do": {takes, nothing, "done", unset, func(ctx context.Context, w *world) error {
+		return gives(true)(runOnce(ctx, w, w.victim))
+	}},
+	"once Do when done": {
+		reads, "done", "done", func(w *world) { check.NoError(w, errOf(runOnce(w.ctx, w, w.rival))) },
+		func(ctx context.Context, w *world) error { return gives(false)(runOnce(ctx, w, w.victim)) },
+	},
+
+	"limiter Allow":         {takes, "granted=1", "granted=5", granted(1), allow(4, true)},
+	"limiter refused Allow": {takes, "granted=2", "granted=2", granted(2), allow(4, false)},
+	"limiter Wait": {takes, "granted=1", "granted=3", granted(1), func(ctx context.Context, w *world) error {
+		return w.victim.limiter.Wait(ctx, 2)
+	}},
+
+	"filter Rebuild": {takes, nothing, "bits=0", unset, func(ctx context.Context, w *world) error {
+		return rebuild(ctx, w, w.victim)
+	}},
+	"filter Add": {writes, "bits=0", "bits=7", emptyFilter, func(ctx context.Context, w *world) error {
+		return w.victim.filter.Add(ctx, "item")
+	}},
+	"filter MayContain": {reads, "bits=0", "bits=0", emptyFilter, func(ctx context.Context, w *world) error {
+		return gives(false)(w.victim.filter.MayContain(ctx, "item"))
+	}},
+	"filter Delete": {writes, "bits=0", nothing, emptyFilter, func(ctx context.Context, w *world) error {
+		return gives(true)(w.victim.filter.Delete(ctx))
+	}},
+}
+
 var operations = func() map[string]operation {
 	all := lockOperations()
 	maps.Copy(all, counterOperations)
+	maps.Copy(all, otherOperations)
 	return all
 }()
 

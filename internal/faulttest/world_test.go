@@ -12,10 +12,12 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/redlatch/redlatch"
+	"github.com/redlatch/redlatch/bloom"
 	check "github.com/redlatch/redlatch/internal/conformance"
 	"github.com/redlatch/redlatch/internal/faultproxy"
 	"github.com/redlatch/redlatch/internal/redistest"
 	"github.com/redlatch/redlatch/latch"
+	"github.com/redlatch/redlatch/ratelimit"
 	"github.com/redlatch/redlatch/rlock"
 	"github.com/redlatch/redlatch/rwlock"
 	"github.com/redlatch/redlatch/semaphore"
@@ -37,6 +39,11 @@ type party struct {
 	rw        *rwlock.RWMutex
 	latch     *latch.Latch
 	semaphore *semaphore.Semaphore
+	fair      *rlock.Mutex
+	multi     *rlock.Multi // on the name and its twin
+	leased    *semaphore.Leased
+	limiter   *ratelimit.Limiter
+	filter    *bloom.Filter
 }
 
 // A world is one name, a victim whose link can fail, and a rival whose link is sound.
@@ -50,6 +57,7 @@ type world struct {
 
 	ctx   context.Context // has the values of the newest hold's, if there is one
 	holds []*redlatch.Hold
+	slow  bool // the caller's own work lasts until its context ends
 }
 
 func newWorld(t *testing.T, b *redistest.Backend) *world {
@@ -83,8 +91,16 @@ func eachPair[A, B any](t *testing.T, as map[string]A, bs map[string]B, fn func(
 
 func (w *world) party(rdb redis.UniversalClient, opts ...redlatch.Option) party {
 	c := check.NewClientOn(w, rdb, opts...)
-	return party{c, rlock.New(c, w.name), rwlock.New(c, w.name), latch.New(c, w.name), semaphore.New(c, w.name)}
+	filter, err := bloom.New(c, w.name, 100, 0.01)
+	check.NoError(w, err)
+	return party{
+		c, rlock.New(c, w.name), rwlock.New(c, w.name), latch.New(c, w.name), semaphore.New(c, w.name),
+		rlock.NewFair(c, w.name), rlock.NewMulti(c, []string{w.name, w.twin()}),
+		semaphore.NewLeased(c, w.name, 1), ratelimit.New(c, w.name, 5, time.Hour), filter,
+	}
 }
+
+func (w *world) twin() string { return w.name + ":twin" }
 
 func asItComes(*redis.UniversalOptions) {}
 
@@ -112,6 +128,14 @@ func (w *world) always(match faultproxy.Match, fault faultproxy.Fault) {
 	})
 }
 
+// work stands for what a caller does between an operation's requests.
+func (w *world) work(ctx context.Context) error {
+	if w.slow {
+		<-ctx.Done()
+	}
+	return ctx.Err()
+}
+
 // keep remembers a hold, for clear to release.
 func (w *world) keep(h *redlatch.Hold, err error) error {
 	if err == nil {
@@ -135,7 +159,9 @@ func (w *world) clear() {
 		_ = h.Unlock(w.Context()) // some were released or forced already
 	}
 	w.holds, w.ctx = nil, w.Context()
-	if w.rdb.Type(w.ctx, w.name).Val() == "string" {
+	if value := w.rdb.Get(w.ctx, w.name).Val(); strings.HasPrefix(value, "redlatch") {
+		check.NoError(w, w.rdb.Del(w.ctx, w.name).Err())
+	} else if value != "" {
 		check.NoError(w, errOf(w.rival.latch.Delete(w.ctx)))
 	}
 	w.is(nothing)
@@ -143,10 +169,17 @@ func (w *world) clear() {
 
 const nothing = "nothing"
 
-// describe gives a counter's value, or a lock's mode and its holders' counts.
+// describe gives a counter's value, a lock's mode and its holders' counts, or the
+// gist of any other primitive.
 var describe = redis.NewScript(`
 local kind = redis.call('type', KEYS[1]).ok
-if kind == 'string' then return {redis.call('get', KEYS[1])} end
+if kind == 'zset' then return {'out=' .. -redis.call('zscore', KEYS[1], 'redlatch:leased')} end
+if kind == 'string' then
+  local value = redis.call('get', KEYS[1])
+  if string.find(value, '^redlatch:ratelimit') then return {'granted=' .. string.match(value, '(%d+)\n$')} end
+  if string.find(value, '^redlatch%-bloom') then return {'bits=' .. redis.call('bitcount', KEYS[1], 64, -1)} end
+  return {string.match(value, '^redlatch:once (%a+)') or value}
+end
 local words, fields = {}, redis.call('hgetall', KEYS[1])
 for i = 1, #fields, 2 do
   if fields[i] == 'mode' then
@@ -158,10 +191,18 @@ for i = 1, #fields, 2 do
 end
 return words`)
 
-// state reads the name straight from Redis.
+// state reads the name, and its twin if that is there, straight from Redis.
 func (w *world) state() string {
 	w.Helper()
-	words, err := describe.Run(w.Context(), w.rdb, []string{w.name}, w.victim.ID()).StringSlice()
+	if twin := w.stateOf(w.twin()); twin != nothing {
+		return w.stateOf(w.name) + " and " + twin
+	}
+	return w.stateOf(w.name)
+}
+
+func (w *world) stateOf(key string) string {
+	w.Helper()
+	words, err := describe.Run(w.Context(), w.rdb, []string{key}, w.victim.ID()).StringSlice()
 	check.NoError(w, err)
 	if len(words) == 0 {
 		return nothing
@@ -205,9 +246,9 @@ func gives[T comparable](want T) func(T, error) error {
 
 // A side is one way to hold a name.
 type side struct {
-	of, against         func(party) redlatch.Locker // it, and what it excludes
-	force               func(context.Context, party) (bool, error)
-	once, twice, rivals string // the state when the victim holds it, has re-entered, and is shut out
+	of, against         func(party) redlatch.Locker                // it, and what it excludes
+	force               func(context.Context, party) (bool, error) // if it can be forced
+	once, twice, rivals string                                     // the state when the victim holds it, has re-entered (if it can), and is shut out
 }
 
 func plainLock(p party) redlatch.Locker { return p.lock }
@@ -228,3 +269,18 @@ var sides = map[string]side{
 		"victim:write=1 write", "victim:write=2 write", "read rival=1",
 	},
 }
+
+// derivedSides renew and wait as sides do, and have only their requests tested here.
+var derivedSides = map[string]side{
+	"fair lock": {
+		func(p party) redlatch.Locker { return p.fair }, plainLock, nil,
+		"victim=1", "victim=2", "rival=1",
+	},
+	"multi-lock": {
+		func(p party) redlatch.Locker { return p.multi }, plainLock, nil,
+		"victim=1 and victim=1", "victim=2 and victim=2", "rival=1",
+	},
+	"leased permit": {leasedPermit, leasedPermit, nil, "out=1", "", "out=1"},
+}
+
+func leasedPermit(p party) redlatch.Locker { return p.leased }

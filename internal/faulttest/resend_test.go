@@ -88,6 +88,7 @@ func TestCancellationInFlightIsPromptAndClean(t *testing.T) {
 		ctx, cancel := context.WithCancel(w.ctx)
 		defer cancel()
 		trap := w.trap(fault)
+		w.slow = true
 		done := op.start(ctx, w)
 		check.Receive(w, trap.Sprung())
 		if fault == faultproxy.HoldReply {
@@ -97,6 +98,7 @@ func TestCancellationInFlightIsPromptAndClean(t *testing.T) {
 		cancel()
 		// go-redis itself would wait for five seconds.
 		err := check.ReceiveWithin(w, done, 4*time.Second)
+		w.slow = false
 		w.link.Heal()
 		trap.Deliver()
 		check.Receive(w, trap.Answered())
