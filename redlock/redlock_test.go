@@ -16,6 +16,7 @@ import (
 	"github.com/redlatch/redlatch"
 	check "github.com/redlatch/redlatch/internal/conformance"
 	"github.com/redlatch/redlatch/internal/faultproxy"
+	"github.com/redlatch/redlatch/internal/keys"
 	"github.com/redlatch/redlatch/internal/redistest"
 	"github.com/redlatch/redlatch/redlock"
 )
@@ -203,6 +204,34 @@ func TestFencesRiseAcrossMajoritiesWhoseClocksDiffer(t *testing.T) {
 		}
 		last = h.Fence()
 		check.Unlock(t, h)
+	}
+}
+
+func TestSecondRoundForAFenceCanUseAServerThatGaveNoVote(t *testing.T) {
+	t.Parallel()
+	s := embeddedSet(t)
+	s.establish(t)
+	ahead := time.Now().Add(time.Hour).UnixMicro()
+	check.NoError(t, s.embedded[0].Mini.Set(keys.InSlot("fence", 0), strconv.FormatInt(ahead, 10)))
+	spare := s.embedded[3].Mini
+	spare.HSet("job", "rival:1", "1")
+	spare.SetTTL("job", time.Hour)
+
+	c := s.client(t).without(4)
+	inSecondRound := func(server int, fault faultproxy.Fault, before func()) {
+		c.links[server].Choose(func(r faultproxy.Request) (faultproxy.Fault, time.Duration) {
+			if !faultproxy.Script("keep")(r) {
+				return faultproxy.None, 0
+			}
+			before()
+			return fault, 0
+		})
+	}
+	inSecondRound(2, faultproxy.DropRequest, func() {})
+	inSecondRound(3, faultproxy.None, func() { spare.HDel("job", "rival:1") })
+	h, err := c.mutex().TryLock(t.Context())
+	if check.NoError(t, err); h.Fence() <= ahead {
+		t.Errorf("fence %d follows %d", h.Fence(), ahead)
 	}
 }
 

@@ -15,6 +15,18 @@ import (
 	"github.com/redlatch/redlatch/semaphore"
 )
 
+// following dials through p, and goes to the replica once the primary has moved.
+func following(p *faultproxy.Proxy, moved *atomic.Bool, replica *redistest.Server) func(*redis.UniversalOptions) {
+	return func(o *redis.UniversalOptions) {
+		o.Dialer = func(ctx context.Context, network, addr string) (net.Conn, error) {
+			if moved.Load() {
+				addr = replica.Addr()
+			}
+			return p.Dial(ctx, network, addr)
+		}
+	}
+}
+
 func TestRefundThatAFailoverLostIsMadeAgainAndOnlyOnce(t *testing.T) {
 	t.Parallel()
 	primary, replica, link := newLinkedPair(t)
@@ -22,14 +34,7 @@ func TestRefundThatAFailoverLostIsMadeAgainAndOnlyOnce(t *testing.T) {
 	p := newProxy(t)
 	var cut, moved atomic.Bool
 	var repeats atomic.Int64
-	c := connect(t, primary.Client(t, func(o *redis.UniversalOptions) {
-		o.Dialer = func(ctx context.Context, network, addr string) (net.Conn, error) {
-			if moved.Load() {
-				addr = replica.Addr()
-			}
-			return p.Dial(ctx, network, addr)
-		}
-	}), redlatch.WithReplicaAcks(2)) // so the one replica gets the grant, yet nothing is confirmed
+	c := connect(t, primary.Client(t, following(p, &moved, replica)), redlatch.WithReplicaAcks(2)) // so the one replica gets the grant, yet nothing is confirmed
 	p.Choose(func(r faultproxy.Request) (faultproxy.Fault, time.Duration) {
 		if faultproxy.Script("refund")(r) {
 			if repeats.Add(1); !cut.Load() {

@@ -3,7 +3,6 @@ package failovertest
 import (
 	"context"
 	"errors"
-	"net"
 	"slices"
 	"strconv"
 	"strings"
@@ -220,14 +219,7 @@ func TestUnconfirmedPermitsAreNotMintedOnTheNewPrimary(t *testing.T) {
 	primary, replica, link := newLinkedPair(t)
 	p := newProxy(t)
 	var moved atomic.Bool
-	c := connect(t, primary.Client(t, func(o *redis.UniversalOptions) {
-		o.Dialer = func(ctx context.Context, network, addr string) (net.Conn, error) {
-			if moved.Load() {
-				addr = replica.Addr()
-			}
-			return p.Dial(ctx, network, addr)
-		}
-	}))
+	c := connect(t, primary.Client(t, following(p, &moved, replica)))
 	s := semaphore.New(c.Client, "pool")
 	must(t, s.AddPermits(patient(t), 5))
 

@@ -109,6 +109,24 @@ func TestServerThatWasNeverReachedFailsAWait(t *testing.T) {
 	})
 }
 
+func TestFirstExchangeMayTakeLongerThanAShortLease(t *testing.T) {
+	inWorld(t, func(w *world) {
+		permits(5)(w)
+		w.connect(asItComes, redlatch.WithWatchdogTimeout(time.Second))
+		copies, began := 0, time.Now()
+		w.link.Choose(func(r faultproxy.Request) (faultproxy.Fault, time.Duration) {
+			if r.IsScript() {
+				// The first copy only fetches the server's time.
+				if copies++; copies > 1 && time.Since(began) < 1500*time.Millisecond {
+					return faultproxy.DropRequest, 0
+				}
+			}
+			return faultproxy.None, 0
+		})
+		operations["semaphore Acquire"].succeeds(w)
+	})
+}
+
 func TestWrongPasswordFailsAWait(t *testing.T) {
 	t.Parallel()
 	for name, op := range blocking {
