@@ -74,8 +74,8 @@ func newTier[V any](life context.Context, server *engine.Server, ops *scripts.Ca
 // earlier than n periods after the epoch.
 func (t *tier[V]) follow(life context.Context, server *engine.Server, ops *scripts.Cache) {
 	beats := "redlatch:beat:" + rand.Text()
-	defer server.Hub.Listen(beats, time.Time{}, t.onBeat)()
-	defer server.Hub.Listen(ops.Tiers, time.Time{}, t.onInvalidation)()
+	defer server.Hub.Listen(beats, "", time.Time{}, t.onBeat)()
+	defer server.Hub.Listen(ops.Tiers, "", time.Time{}, t.onInvalidation)()
 	defer t.entries.InvalidateAll()
 	time.AfterFunc(firstWait, func() { t.subscribed.set(struct{}{}) })
 

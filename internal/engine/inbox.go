@@ -58,8 +58,9 @@ func (c *Client) onInbox(kind hub.Kind, payload string) {
 	}
 }
 
-// openInbox subscribes if need be. Every seeker is woken once that is confirmed.
-func (c *Client) openInbox() {
+// openInbox subscribes if need be, close to a key if one is given. Every seeker is
+// woken once that is confirmed.
+func (c *Client) openInbox(key string) {
 	c.mu.Lock()
 	opening := c.inbox.stops == nil && !isClosed(c.closed)
 	if c.inbox.idleFor = 0; opening {
@@ -72,7 +73,7 @@ func (c *Client) openInbox() {
 
 	stops := make([]func(), len(c.servers))
 	for i, s := range c.servers {
-		stops[i] = s.Hub.Listen(keys.Inbox(c.id), time.Time{}, c.onInbox)
+		stops[i] = s.Hub.Listen(keys.Inbox(c.id), key, time.Time{}, c.onInbox)
 	}
 	c.mu.Lock()
 	c.inbox.stops = stops
@@ -108,7 +109,7 @@ func (c *Client) onInboxTick() {
 	c.mu.Unlock()
 
 	if subscribe {
-		c.openInbox()
+		c.openInbox("")
 	}
 	for _, stop := range stops {
 		stop()

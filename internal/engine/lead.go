@@ -37,12 +37,12 @@ func (s *seeker) lead(ctx context.Context) error {
 		if s.Manner != Separately {
 			s.c.lines.Blocked(&s.place, s.answer.Open, s.answer.Room)
 		}
-		s.c.openInbox()
 		if !s.answer.Listen {
 			s.stopListening()
 		} else if s.unlisten == nil {
 			s.unlisten = s.Source.Listen(s.answer.Sent, s.wake)
 		}
+		s.c.openInbox(s.Line.Name) // second, as a source that listens knows its key better
 
 		pause := max(stay/3-time.Since(s.answer.Sent), stay/10)
 		if s.answer.Retry > 0 {

@@ -55,6 +55,24 @@ func TestEverythingGoesOnThroughASlotMigration(t *testing.T) {
 	must(t, h.Unlock(patient(t)))
 }
 
+func TestClusterWaitersListenOnTheServerOfTheirKey(t *testing.T) {
+	t.Parallel()
+	cl := redistest.NewCluster(t, calmCluster)
+	holder := connect(t, cl.Client(t))
+	for i := range 8 { // a server picked by chance would pass a third of these
+		name, waiter := "job"+strconv.Itoa(i), connect(t, cl.Client(t))
+		h := lock(t, rlock.New(holder.Client, name))
+		done := make(chan error, 1)
+		go func() { done <- errorOf(rlock.New(waiter.Client, name).Lock(patient(t))) }()
+		redistest.Eventually(t, func() error {
+			inbox := "redlatch:inbox:" + waiter.ID()
+			return expect(cl.Primary(t, name).Admin.PubSubNumSub(t.Context(), inbox).Val()[inbox] == 1, "it listens elsewhere")
+		})
+		must(t, h.Unlock(patient(t)))
+		must(t, <-done)
+	}
+}
+
 func TestClusterGrantWaitsForTheReplicaOfItsOwnShard(t *testing.T) {
 	t.Parallel()
 	cl := redistest.NewCluster(t, calmCluster)

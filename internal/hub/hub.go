@@ -1,8 +1,10 @@
 // Package hub shares pub/sub connections among all of a client's waiters.
 //
 // There is one connection, opened when it is first needed and closed a moment
-// after its last listener has gone. On a Cluster, channels that Java may use
-// with sharded pub/sub have a second subscription, on one connection for each shard.
+// after its last listener has gone. On a Cluster it goes to the server of the key
+// that it is first needed for, since a message from another may take 40 ms to cross
+// the Cluster's bus. Channels that Java may use with sharded pub/sub have a second
+// subscription, on one connection for each shard.
 //
 // Messages are hints, and can be lost. Listeners hear of every subscription, the
 // first and each after a break, and should then look at the state again.
@@ -69,6 +71,7 @@ type topicKey struct {
 
 type topic struct {
 	topicKey
+	near      string // a key on the server that its messages come from, if that is known
 	handlers  map[*Handler]struct{}
 	link      *link
 	live      bool // the server has confirmed it
@@ -95,27 +98,27 @@ func (h *Hub) Close() { h.stop() }
 // Listen has a handler hear of a channel's events until stop is called. It does
 // not wait. since is when the caller last looked at the state: if the channel was
 // subscribed already and has had an event after that, the handler gets Subscribed
-// at once.
-func (h *Hub) Listen(channel string, since time.Time, handler Handler) (stop func()) {
-	return h.listen(topicKey{channel: channel}, since, &handler)
+// at once. key is what the messages are likely to be about, or empty.
+func (h *Hub) Listen(channel, key string, since time.Time, handler Handler) (stop func()) {
+	return h.listen(topicKey{channel: channel}, key, since, &handler)
 }
 
 // ListenAsJava is Listen for the channel of a key that Java may share, and on a
 // Cluster publish to in either way.
 func (h *Hub) ListenAsJava(channel, key string, since time.Time, handler Handler) (stop func()) {
-	stopClassic := h.Listen(channel, since, handler)
+	stopClassic := h.Listen(channel, key, since, handler)
 	if h.cluster == nil || keys.Slot(channel) != keys.Slot(key) {
 		return stopClassic
 	}
-	stopSharded := h.listen(topicKey{channel, true}, since, &handler)
+	stopSharded := h.listen(topicKey{channel, true}, key, since, &handler)
 	return func() { stopClassic(); stopSharded() }
 }
 
-func (h *Hub) listen(key topicKey, since time.Time, handler *Handler) (stop func()) {
+func (h *Hub) listen(key topicKey, near string, since time.Time, handler *Handler) (stop func()) {
 	h.mu.Lock()
 	t := h.topics.Get(key)
 	if t == nil {
-		t = &topic{topicKey: key, handlers: make(map[*Handler]struct{}, 1)}
+		t = &topic{topicKey: key, near: near, handlers: make(map[*Handler]struct{}, 1)}
 		h.topics.Put(key, t)
 		h.unplaced = append(h.unplaced, t)
 		signal(h.kick)
@@ -183,14 +186,17 @@ func (h *Hub) place() {
 }
 
 func (h *Hub) serverOf(t *topic) (addr string, rdb redis.UniversalClient, err error) {
-	if !t.sharded {
+	if h.cluster == nil || t.near == "" {
 		return "", h.rdb, nil
 	}
-	primary, err := h.cluster.MasterForKey(h.ctx, t.channel)
+	primary, err := h.cluster.MasterForKey(h.ctx, t.near)
 	if err != nil {
 		return "", nil, err
 	}
-	return primary.Options().Addr, primary, nil
+	if t.sharded {
+		addr = primary.Options().Addr
+	}
+	return addr, primary, nil
 }
 
 // tidy drops idle topics and connections, checks on the rest, and reports whether
