@@ -6,6 +6,7 @@ import (
 	"path"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/go-zookeeper/zk"
 
@@ -13,11 +14,7 @@ import (
 	"github.com/redlatch/redlatch/scripts"
 )
 
-const (
-	infix = "-lock-" // then the sequence number, as in Curator's and package zk's own locks
-	// containerMark is the data of the nodes that were made only to hold others.
-	containerMark = "redlatch"
-)
+const infix = "-lock-" // then the sequence number, as in Curator's and package zk's own locks
 
 var openACL = zk.WorldACL(zk.PermAll)
 
@@ -29,6 +26,9 @@ type contender struct {
 	parent, prefix string
 
 	node     string          // its name, if that is known
+	made     time.Time       // when the create was sent, if it was answered
+	stat     *zk.Stat        // of the node, once it has been read
+	vouched  time.Time       // from when the last step's grant counts
 	unsure   bool            // it may have a node whose name it does not know
 	building bool            // it may have made the parent
 	deleting bool            // a delete has been sent
@@ -42,6 +42,7 @@ func newContender(s *Session, parent string, a engine.Attempt) *contender {
 }
 
 func (c *contender) do(command engine.Command) (scripts.Verdict, error) {
+	c.vouched = time.Now()
 	switch {
 	case c.released:
 		return gone, nil
@@ -56,12 +57,11 @@ func (c *contender) do(command engine.Command) (scripts.Verdict, error) {
 	case command.Verb == engine.Take:
 		return c.take(command.Stay > 0)
 	}
-	return c.verify(true)
+	return c.verify()
 }
 
 func (c *contender) take(waits bool) (scripts.Verdict, error) {
 	for !c.stillWatching() {
-		fresh := c.node == "" && !c.unsure
 		if err := c.enter(); err != nil {
 			return gone, err
 		}
@@ -72,7 +72,7 @@ func (c *contender) take(waits bool) (scripts.Verdict, error) {
 		case !present: // its session has expired
 			c.node = ""
 		case ahead == "":
-			if verdict, err := c.verify(!fresh); err != nil || verdict.Granted {
+			if verdict, err := c.claim(); err != nil || verdict.Granted {
 				return verdict, err
 			}
 			if _, err := c.remove(); err != nil { // it is an earlier session's, and about to go
@@ -80,10 +80,13 @@ func (c *contender) take(waits bool) (scripts.Verdict, error) {
 			}
 		case !waits:
 			_, err := c.remove()
-			c.removeParent()
+			c.tidy(c.parent)
 			return scripts.Verdict{}, err
 		default:
 			if err := c.watch(ahead); err != nil {
+				return gone, err
+			}
+			if err := c.readStat(); err != nil { // now, while nobody waits for the reply
 				return gone, err
 			}
 		}
@@ -97,31 +100,25 @@ func (c *contender) enter() error {
 		return err
 	}
 	for {
+		sent := time.Now()
 		created, err := c.conn.Create(c.parent+"/"+c.prefix, nil, zk.FlagEphemeral|zk.FlagSequence, openACL)
 		switch {
 		case err == nil:
-			c.node, c.deleting = path.Base(created), false
+			c.own(path.Base(created), sent)
 			return nil
 		case !errors.Is(err, zk.ErrNoNode):
 			c.unsure = passing(err)
 			return err
 		}
+		c.building = true
 		if err := c.makeContainer(c.parent); err != nil {
 			return err
 		}
 	}
 }
 
-func (c *contender) makeContainer(node string) error {
-	c.building = true
-	_, err := c.conn.CreateContainer(node, []byte(containerMark), zk.FlagContainer, openACL)
-	switch {
-	case errors.Is(err, zk.ErrNodeExists):
-		return nil
-	case errors.Is(err, zk.ErrNoNode) && node != "/":
-		return c.makeContainer(path.Dir(node)) // and the caller comes round again
-	}
-	return err
+func (c *contender) own(node string, made time.Time) {
+	c.node, c.made, c.stat, c.deleting = node, made, nil, false
 }
 
 // find settles whether a create whose reply was lost took effect.
@@ -135,7 +132,7 @@ func (c *contender) find() error {
 	children, err := c.children()
 	for _, child := range children {
 		if strings.HasPrefix(child, c.prefix) {
-			c.node, c.deleting = child, false
+			c.own(child, time.Time{})
 		}
 	}
 	c.unsure = err != nil
@@ -179,23 +176,46 @@ func sequenceOf(node string) int64 {
 	return -1
 }
 
+// claim is verify for a node that has just been listed first. If the leader made it
+// a moment ago, that vouches for the session, and the grant counts from then.
+func (c *contender) claim() (scripts.Verdict, error) {
+	if time.Since(c.made) > c.lease()/10 {
+		return c.verify()
+	}
+	c.vouched = c.made
+	return c.verdict()
+}
+
 // verify checks that the present session has the node. A follower that is cut off
-// from the leader still answers reads, so unless a write has just gone through, it
-// is first made to catch up.
-func (c *contender) verify(sync bool) (scripts.Verdict, error) {
+// from the leader still answers reads, so it is first made to catch up.
+func (c *contender) verify() (scripts.Verdict, error) {
 	if c.node == "" {
 		return gone, nil
 	}
-	if sync {
-		if _, err := c.conn.Sync(c.parent); err != nil {
-			return gone, err
-		}
-	}
-	exists, stat, err := c.conn.Exists(c.parent + "/" + c.node)
-	if err != nil || !exists || stat.EphemeralOwner != c.conn.SessionID() {
+	if _, err := c.conn.Sync(c.parent); err != nil {
 		return gone, err
 	}
-	return scripts.Verdict{Granted: true, Fence: stat.Czxid}, nil
+	c.stat = nil
+	return c.verdict()
+}
+
+func (c *contender) verdict() (scripts.Verdict, error) {
+	if err := c.readStat(); err != nil || c.stat == nil || c.stat.EphemeralOwner != c.conn.SessionID() {
+		return gone, err
+	}
+	return scripts.Verdict{Granted: true, Fence: c.stat.Czxid}, nil
+}
+
+// readStat leaves stat nil if the node is gone.
+func (c *contender) readStat() error {
+	if c.stat != nil {
+		return nil
+	}
+	exists, stat, err := c.conn.Exists(c.parent + "/" + c.node)
+	if err == nil && exists {
+		c.stat = stat
+	}
+	return err
 }
 
 func (c *contender) watch(ahead string) error {
@@ -251,15 +271,4 @@ func (c *contender) remove() (had bool, err error) {
 	}
 	c.node = ""
 	return err == nil || again, nil
-}
-
-// removeParent spares the server a node for each name until it next clears empty
-// containers, which it does by itself should this fail.
-func (c *contender) removeParent() {
-	if c.trouble() != nil {
-		return
-	}
-	if data, stat, err := c.conn.Get(c.parent); err == nil && string(data) == containerMark && stat.NumChildren == 0 {
-		_ = c.conn.Delete(c.parent, stat.Version)
-	}
 }

@@ -27,6 +27,9 @@ type Session struct {
 	conn    *zk.Conn
 	timeout atomic.Int64 // in ms, as the server granted it
 	watches sync.Map     // a node's path → the channel that is closed when its watch fires
+
+	mu     sync.Mutex
+	tidied map[string]func() // a parent that was just tidied → nil, or what to call once it has been again
 }
 
 // Option configures a [Session].
@@ -55,7 +58,7 @@ func Connect(servers []string, opts ...Option) (*Session, error) {
 	if err != nil {
 		return nil, fmt.Errorf("zklock: %w", err)
 	}
-	s, log := new(Session), &lastWord{}
+	s, log := &Session{tidied: make(map[string]func())}, &lastWord{}
 	conn, events, err := zk.Connect(servers, config.Lease, zk.WithDialer(s.dial), zk.WithLogger(log), zk.WithLogInfo(false))
 	if err != nil {
 		return nil, fmt.Errorf("zklock: connect to %q: %w", servers, err)

@@ -72,15 +72,14 @@ func (s *store) run(j *job) {
 		s.contender = newContender(s.session, s.path, j.Attempt)
 	}
 	for !j.ended.Load() || j.Verb == engine.Release {
-		sent := time.Now()
 		verdict, err := s.contender.do(j.Command)
 		switch {
 		case err == nil:
 			if !j.ended.Swap(true) {
-				j.to.Done(engine.Answer{Result: batch.Result{Sent: sent, MayHaveRun: true}, Verdict: verdict})
+				j.to.Done(engine.Answer{Result: batch.Result{Sent: s.contender.vouched, MayHaveRun: true}, Verdict: verdict})
 			}
 			if j.Verb == engine.Release {
-				s.contender.removeParent()
+				s.session.tidy(s.path)
 			}
 			return
 		case errors.Is(err, zk.ErrInvalidPath), errors.Is(err, zk.ErrBadArguments):
