@@ -27,31 +27,53 @@ func (s *Session) makeContainer(node string) error {
 	return err
 }
 
-// tidy removes a lock's parent if it is empty: at once, or in a moment if it has
-// just been tidied. Shutdown waits for that.
-func (s *Session) tidy(parent string) {
-	s.mu.Lock()
-	leave, recent := s.tidied[parent]
-	if recent && leave == nil {
-		leave = s.client.Enter()
-	}
-	s.tidied[parent] = leave
-	s.mu.Unlock()
-	if recent {
-		return
-	}
+// pause is the time after a parent has been tidied.
+type pause struct {
+	timer *time.Timer
+	leave func() // not nil if the parent is to be tidied again, which Shutdown waits for
+}
 
-	s.removeIfEmpty(parent)
-	time.AfterFunc(tidyEvery, func() {
-		s.mu.Lock()
-		leave := s.tidied[parent]
-		delete(s.tidied, parent)
-		s.mu.Unlock()
-		if leave != nil {
-			defer leave()
-			s.tidy(parent)
-		}
-	})
+// tidy removes a lock's parent if it is empty: at once, or at the end of its pause.
+func (s *Session) tidy(parent string) {
+	if !s.putOff(parent) {
+		s.removeIfEmpty(parent)
+	}
+}
+
+func (s *Session) putOff(parent string) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch p := s.pauses[parent]; {
+	case s.hurried:
+		return false
+	case p == nil:
+		s.pauses[parent] = &pause{timer: time.AfterFunc(tidyEvery, func() { s.endPause(parent) })}
+		return false
+	case p.leave == nil:
+		p.leave = s.client.Enter()
+	}
+	return true
+}
+
+func (s *Session) endPause(parent string) {
+	s.mu.Lock()
+	p := s.pauses[parent]
+	delete(s.pauses, parent)
+	s.mu.Unlock()
+	if p != nil && p.leave != nil {
+		defer p.leave()
+		s.tidy(parent)
+	}
+}
+
+// hurry ends every pause, for a session that is about to close.
+func (s *Session) hurry() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.hurried = true
+	for _, p := range s.pauses {
+		p.timer.Reset(0)
+	}
 }
 
 // removeIfEmpty may fail, as the server also clears empty containers now and then.

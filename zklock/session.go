@@ -28,8 +28,9 @@ type Session struct {
 	timeout atomic.Int64 // in ms, as the server granted it
 	watches sync.Map     // a node's path → the channel that is closed when its watch fires
 
-	mu     sync.Mutex
-	tidied map[string]func() // a parent that was just tidied → nil, or what to call once it has been again
+	mu      sync.Mutex
+	pauses  map[string]*pause // by parent
+	hurried bool
 }
 
 // Option configures a [Session].
@@ -58,7 +59,7 @@ func Connect(servers []string, opts ...Option) (*Session, error) {
 	if err != nil {
 		return nil, fmt.Errorf("zklock: %w", err)
 	}
-	s, log := &Session{tidied: make(map[string]func())}, &lastWord{}
+	s, log := &Session{pauses: make(map[string]*pause)}, &lastWord{}
 	conn, events, err := zk.Connect(servers, config.Lease, zk.WithDialer(s.dial), zk.WithLogger(log), zk.WithLogInfo(false))
 	if err != nil {
 		return nil, fmt.Errorf("zklock: connect to %q: %w", servers, err)
@@ -85,12 +86,14 @@ func (s *Session) lease() time.Duration {
 // Shutdown is as [redlatch.Client.Shutdown].
 func (s *Session) Shutdown(ctx context.Context) error {
 	defer s.conn.Close()
+	s.hurry()
 	return s.client.Shutdown(ctx)
 }
 
 // Close ends every wait and every hold's context with [redlatch.ErrClosed], and
 // then the session, which frees its locks at once.
 func (s *Session) Close() error {
+	s.hurry()
 	s.client.Close()
 	s.conn.Close()
 	return nil
