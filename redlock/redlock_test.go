@@ -213,22 +213,16 @@ func TestSecondRoundForAFenceCanUseAServerThatGaveNoVote(t *testing.T) {
 	s.establish(t)
 	ahead := time.Now().Add(time.Hour).UnixMicro()
 	check.NoError(t, s.embedded[0].Mini.Set(keys.InSlot("fence", 0), strconv.FormatInt(ahead, 10)))
-	spare := s.embedded[3].Mini
-	spare.HSet("job", "rival:1", "1")
-	spare.SetTTL("job", time.Hour)
 
 	c := s.client(t).without(4)
-	inSecondRound := func(server int, fault faultproxy.Fault, before func()) {
+	for server, verb := range map[int]string{3: "vote", 2: "keep"} {
 		c.links[server].Choose(func(r faultproxy.Request) (faultproxy.Fault, time.Duration) {
-			if !faultproxy.Script("keep")(r) {
-				return faultproxy.None, 0
+			if faultproxy.Script(verb)(r) {
+				return faultproxy.DropRequest, 0
 			}
-			before()
-			return fault, 0
+			return faultproxy.None, 0
 		})
 	}
-	inSecondRound(2, faultproxy.DropRequest, func() {})
-	inSecondRound(3, faultproxy.None, func() { spare.HDel("job", "rival:1") })
 	h, err := c.mutex().TryLock(t.Context())
 	if check.NoError(t, err); h.Fence() <= ahead {
 		t.Errorf("fence %d follows %d", h.Fence(), ahead)
