@@ -58,6 +58,10 @@ func (r *records) put(slot int, key string) { r.free[slot] = append(r.free[slot]
 // recordMargin is how much longer a record lives than its call.
 const recordMargin = 2 * time.Second
 
+// UndoWithin is for how long an unconfirmed call can be undone by its record. It
+// outlasts the time for which a replaced primary still takes writes.
+const UndoWithin = AloneGrace + 5*time.Second
+
 // unretried keeps go-redis from resending. That would be harmless, but it would
 // hide errors for seconds, and a WAIT could not tell which copy it confirmed.
 type unretried struct{ *redis.Cmd }
@@ -65,7 +69,7 @@ type unretried struct{ *redis.Cmd }
 func (unretried) NoRetry() bool { return true }
 
 // command encodes a copy of the call. scripts/prelude.lua describes the layout.
-func (c *call) command(ctx context.Context, b *Batcher, deadline int64, withSource bool) *redis.Cmd {
+func (c *call) command(ctx context.Context, l *leg, withSource bool) *redis.Cmd {
 	if c.script == nil {
 		args := append(make([]any, 0, 1+len(c.requests)), "mget")
 		for _, r := range c.requests {
@@ -74,7 +78,7 @@ func (c *call) command(ctx context.Context, b *Batcher, deadline int64, withSour
 		return redis.NewCmd(ctx, args...)
 	}
 
-	size := 32
+	b, size := l.f.q.b, 32
 	for _, r := range c.requests {
 		size += 2 + min(len(r.Args), 2)
 	}
@@ -100,7 +104,11 @@ func (c *call) command(ctx context.Context, b *Batcher, deadline int64, withSour
 	}
 	args[2] = len(args) - 3
 
-	args = append(args, c.sequence, deadline, (b.life + recordMargin).Milliseconds(), flags, b.Process, nil)
+	keep := b.life
+	if l.acks > 0 {
+		keep = max(keep, UndoWithin)
+	}
+	args = append(args, c.sequence, l.deadline, (keep + recordMargin).Milliseconds(), flags, b.Process, nil)
 	shapeAt := len(args) - 1
 	var shape []byte
 	for rest := c.requests; len(rest) > 0; {

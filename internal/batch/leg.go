@@ -90,7 +90,7 @@ func (l *leg) send() {
 	cmds := make([]redis.Cmder, 0, len(l.copies)+2)
 	for i := range l.copies {
 		c := &l.copies[i]
-		c.cmd = c.command(b.ctx, b, l.deadline, c.withSource)
+		c.cmd = c.command(b.ctx, l, c.withSource)
 		cmds = append(cmds, unretried{c.cmd})
 	}
 	if l.timed {

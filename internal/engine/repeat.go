@@ -8,13 +8,12 @@ import (
 	"github.com/redlatch/redlatch/scripts"
 )
 
-// repeatFor outlasts the time for which a replaced primary still takes writes.
-const repeatEvery, repeatFor = 100 * time.Millisecond, batch.AloneGrace + 5*time.Second
+const repeatEvery = 100 * time.Millisecond
 
 // RepeatUntilConfirmed is Background for an operation that a failover must not
 // lose, and that does no harm when it runs again.
 func (s *Server) RepeatUntilConfirmed(op scripts.Op) {
-	repetition{server: s, op: op, until: time.Now().Add(repeatFor)}.send()
+	repetition{server: s, op: op, until: time.Now().Add(batch.UndoWithin)}.send()
 }
 
 type repetition struct {
@@ -30,7 +29,8 @@ func (r repetition) send() {
 }
 
 func (r repetition) Done(answer Answer) {
-	if errors.Is(answer.Err, batch.ErrUnconfirmed) && time.Now().Before(r.until) {
+	mayBeLost := errors.Is(answer.Err, batch.ErrUnconfirmed) || errors.Is(answer.Err, batch.ErrUnreachable)
+	if mayBeLost && time.Now().Before(r.until) {
 		time.AfterFunc(repeatEvery, r.send)
 	}
 	r.giving.Done(answer)

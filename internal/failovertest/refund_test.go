@@ -34,7 +34,8 @@ func TestRefundThatAFailoverLostIsMadeAgainAndOnlyOnce(t *testing.T) {
 	p := newProxy(t)
 	var cut, moved atomic.Bool
 	var repeats atomic.Int64
-	c := connect(t, primary.Client(t, following(p, &moved, replica)), redlatch.WithReplicaAcks(2)) // so the one replica gets the grant, yet nothing is confirmed
+	// The one replica gets the grant, yet nothing is confirmed.
+	c := connect(t, primary.Client(t, following(p, &moved, replica)), redlatch.WithReplicaAcks(2), redlatch.WithWatchdogTimeout(3*time.Second))
 	p.Choose(func(r faultproxy.Request) (faultproxy.Fault, time.Duration) {
 		if faultproxy.Script("refund")(r) {
 			if repeats.Add(1); !cut.Load() {
@@ -49,6 +50,7 @@ func TestRefundThatAFailoverLostIsMadeAgainAndOnlyOnce(t *testing.T) {
 	link.BlackHole()
 	cut.Store(true)
 	awaitValue(t, primary, "pool", "5")
+	time.Sleep(8 * time.Second) // longer than a record of so short a lease would last
 	primary.Kill()
 	replica.Promote(t)
 	moved.Store(true)
