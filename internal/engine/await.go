@@ -41,6 +41,8 @@ type Wait struct {
 
 	Unobserved bool // it is only a step of some other wait
 
+	key string // of the primitive
+
 	// These are for locks.
 	lease     time.Duration // that a grant starts
 	inherits  bool          // a release may grant it unasked, for as long as its queue entry lasts
@@ -53,6 +55,7 @@ type Wait struct {
 // Await waits until the source grants what is asked for. If it returns an error,
 // whatever the source may have granted is withdrawn in the background.
 func (n *Named) Await(ctx context.Context, w Wait) error {
+	w.key = n.Key
 	s := n.Client.newSeeker(w)
 	defer s.finish()
 	err := s.run(ctx)

@@ -42,7 +42,7 @@ func (s *seeker) lead(ctx context.Context) error {
 		} else if s.unlisten == nil {
 			s.unlisten = s.Source.Listen(s.answer.Sent, s.wake)
 		}
-		s.c.openInbox(s.Line.Name) // second, as a source that listens knows its key better
+		s.c.openInbox(s.key) // second, as a source that listens knows its key better
 
 		pause := max(stay/3-time.Since(s.answer.Sent), stay/10)
 		if s.answer.Retry > 0 {

@@ -107,7 +107,7 @@ func (l *Lock) take(ctx context.Context, write *Hold, try bool) (*Hold, error) {
 	w := Wait{
 		Source: (*lockSource)(l), Line: line.Key{Kind: l.Kind, Name: l.Key}, Weight: max(l.Weight, 1),
 		Try: try, Bounded: l.Bounded, MaxWait: l.MaxWait,
-		lease: l.leaseTime(), inherits: l.HandsOver && !l.Fixed, accepts: passes, unlimited: l.Access == Read,
+		key: l.Key, lease: l.leaseTime(), inherits: l.HandsOver && !l.Fixed, accepts: passes, unlimited: l.Access == Read,
 	}
 	switch {
 	case write != nil:

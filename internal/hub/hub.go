@@ -189,14 +189,15 @@ func (h *Hub) serverOf(t *topic) (addr string, rdb redis.UniversalClient, err er
 	if h.cluster == nil || t.near == "" {
 		return "", h.rdb, nil
 	}
-	primary, err := h.cluster.MasterForKey(h.ctx, t.near)
-	if err != nil {
+	switch primary, err := h.cluster.MasterForKey(h.ctx, t.near); {
+	case err == nil && t.sharded:
+		return primary.Options().Addr, primary, nil
+	case err == nil:
+		return "", primary, nil
+	case t.sharded:
 		return "", nil, err
 	}
-	if t.sharded {
-		addr = primary.Options().Addr
-	}
-	return addr, primary, nil
+	return "", h.rdb, nil // any server will do
 }
 
 // tidy drops idle topics and connections, checks on the rest, and reports whether
