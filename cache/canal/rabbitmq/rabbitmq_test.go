@@ -35,8 +35,10 @@ type broker struct {
 }
 
 func newBroker(t *testing.T) *broker {
-	if _, err := exec.LookPath(serverScript); err != nil {
-		redistest.Missing(t, err)
+	for _, program := range []string{serverScript, "epmd"} {
+		if _, err := exec.LookPath(program); err != nil {
+			redistest.Missing(t, err)
+		}
 	}
 	dir, port, mapper := t.TempDir(), redistest.Port(t), redistest.Port(t)
 	b := &broker{url: fmt.Sprintf("amqp://guest:guest@127.0.0.1:%d/", port), env: append(os.Environ(),
