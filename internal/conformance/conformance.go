@@ -95,6 +95,9 @@ func Run(t *testing.T, s Subject) {
 
 	entry := t.Name()
 	s.Stores(t, func(t *testing.T, store Store) {
+		for _, c := range loadCases {
+			t.Run(caseName(c), func(t *testing.T) { c(newEnv(t, s, store, entry)) })
+		}
 		for _, c := range cases {
 			t.Run(caseName(c), func(t *testing.T) {
 				t.Parallel()

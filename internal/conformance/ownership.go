@@ -20,11 +20,16 @@ var ownershipCases = []func(*env){
 	otherClientDoesNotReenter,
 	withoutHoldsQueues,
 	holdCanBeHandedToAWorker,
+	holdIsRenewedPastItsLease,
+}
+
+// loadCases run one at a time: they would starve the cases that keep a short lease.
+var loadCases = []func(*env){
 	goroutinesSharingALockExcludeEachOther,
 	clientsExcludeEachOther,
 	goroutinesOfSeveralClientsExcludeEachOther,
 	simultaneousTryLocksHaveOneWinner,
-	holdIsRenewedPastItsLease,
+	cancellationsRacingGrantsLeaveTheLockFree,
 }
 
 func fencesRiseOverRepeatedHolds(e *env) {

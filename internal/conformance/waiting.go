@@ -20,7 +20,6 @@ var waitCases = []func(*env){
 	waitEndsAtItsDeadline,
 	cancelledWaitIsBusyAndLeavesNothing,
 	cancelledWaiterDoesNotBlockThoseBehind,
-	cancellationsRacingGrantsLeaveTheLockFree,
 	clientsAreServedInOrder,
 	goroutinesAreServedInOrder,
 	busyClientDoesNotStarveAnother,
