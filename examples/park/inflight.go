@@ -44,10 +44,12 @@ func rushHour(ctx context.Context, env *demo.Env) error {
 	var served atomic.Int64
 	var undecided sync.WaitGroup // no request ends until all are in or turned away
 	undecided.Add(requests)
+	arriving := make(chan struct{}, 500) // the embedded server is slow, and TryAcquire does not wait long
 	tasks := make([]*demo.Task, requests)
 	for i := range tasks {
+		arriving <- struct{}{}
 		tasks[i] = demo.Go(func() error {
-			decided := sync.OnceFunc(undecided.Done)
+			decided := sync.OnceFunc(func() { <-arriving; undecided.Done() })
 			defer decided()
 			return capped(ctx, servers[i%len(servers)], func() {
 				served.Add(1)
