@@ -45,6 +45,14 @@ func (e *env) locker(opts ...redlatch.LockOption) redlatch.Locker {
 	return e.client(longLease).Locker(e.name, opts...)
 }
 
+// connectedLocker is locker for a short wait, which a first exchange could use up.
+func (e *env) connectedLocker(opts ...redlatch.LockOption) redlatch.Locker {
+	e.Helper()
+	c := e.client(longLease)
+	Free(e, c.Locker(redistest.Name(e)))
+	return c.Locker(e.name, opts...)
+}
+
 // shortLocker is locker on a client with the short lease.
 func (e *env) shortLocker(opts ...redlatch.LockOption) redlatch.Locker {
 	e.Helper()

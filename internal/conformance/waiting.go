@@ -266,7 +266,7 @@ func maxWaitGivesUpWithErrBusy(e *env) {
 	c := e.client(longLease)
 	h := e.lock(c.Locker(e.name))
 	limit := redlatch.WithMaxWait(settle)
-	for _, l := range []redlatch.Locker{c.Locker(e.name, limit), e.locker(limit)} {
+	for _, l := range []redlatch.Locker{c.Locker(e.name, limit), e.connectedLocker(limit)} {
 		start := time.Now()
 		Is(e, Receive(e, Start(e.ctx, l)).Err, redlatch.ErrBusy)
 		Is(e, Receive(e, Go(func() error { return l.Do(e.ctx, e.notRun) })), redlatch.ErrBusy)
@@ -285,7 +285,7 @@ func maxWaitDoesNotBoundTheHold(e *env) {
 	Unlock(e, Granted(e, waiter))
 
 	// However short the wait, a free lock is not busy.
-	NoError(e, e.locker(redlatch.WithMaxWait(time.Microsecond)).Do(e.ctx, func(ctx context.Context) error {
+	NoError(e, e.connectedLocker(redlatch.WithMaxWait(time.Microsecond)).Do(e.ctx, func(ctx context.Context) error {
 		Quiet(e, ctx.Done())
 		return nil
 	}))
