@@ -84,6 +84,8 @@ func cancelledWaitIsBusyAndLeavesNothing(e *env) {
 	defer cancel()
 	waiters := []<-chan Attempt{e.wait(ctx, other, 1), Start(ctx, own)}
 	Quiet(e, waiters[1])
+	Busy(e.ctx, e, other) // these are refused after the waits are, however slow the store
+	Busy(e.ctx, e, own)
 	cancel()
 	for _, waiter := range waiters {
 		Is(e, Receive(e, waiter).Err, context.Canceled, redlatch.ErrBusy)
